@@ -8,6 +8,7 @@ import torch
 from .algorithms import LocalWork
 from .federation import Federation
 from .run import Training
+from .stacked import finish_together
 
 # Runs share a pass up to this many numbers in their clients' models, and this many in their batches.
 _PARAMETERS_AT_ONCE = 1 << 27
@@ -48,6 +49,6 @@ def step_together(federation: Federation, trainings: Sequence[Training]) -> None
     kept, started = torch.cat(kept), np.concatenate(started)
     work = LocalWork(models, gradients, kept, started, setting.learning_rate, setting.momentum)
     sent, kept = (rows.split(len(members)) for rows in setting.client_algorithm.updates(work))
-    for run, rows, own in zip(runs, sent, kept, strict=True):
+    for run, own in zip(runs, kept, strict=True):
         run.clients.keep(members, own)
-        run.finish_round(members, rows)
+    finish_together(runs, [members] * len(runs), sent)

@@ -58,11 +58,11 @@ class Training:
         state: Mapping[str, np.ndarray] | None = None,
         evaluate: bool = True,
     ) -> None:
-        self._federation, self._setting = federation, federation.setting
-        self._rule = Rule.parse(rule)
-        self._attack = Attack.parse(attack).tuned_to(self._rule)
-        self.clients = Clients(federation, range(federation.server), self._attack.data_poisoning)
-        self._root_data = RootData(federation, [self._rule], [self._attack])
+        self.federation, self._setting = federation, federation.setting
+        self.rule = Rule.parse(rule)
+        self.attack = Attack.parse(attack).tuned_to(self.rule)
+        self.clients = Clients(federation, range(federation.server), self.attack.data_poisoning)
+        self._root_data = RootData(federation, [self.rule], [self.attack])
         self.parameters = federation.network.initial.clone()
         self.buffers = copied(federation.network.buffers)
         self._previous = torch.zeros_like(self.parameters)
@@ -74,7 +74,7 @@ class Training:
         self._scores = np.tile(federation.task.diverged_scores(), (len(self._marks), 2))
         self._inclusion = Inclusion(federation, self._marks) if evaluate and self._setting.inclusion else None
         backdoor = self._setting.backdoor if evaluate else None
-        self._success = backdoor and Success(federation, backdoor, self._attack, self._marks)
+        self._success = backdoor and Success(federation, backdoor, self.attack, self._marks)
         if state is None:
             self._evaluate()
         else:
@@ -85,7 +85,7 @@ class Training:
         return self._diverged or self.round >= self._setting.rounds
 
     def step(self) -> None:
-        members = self._federation.sample(self.round)
+        members = self.federation.sample(self.round)
         self.finish_round(members, self.updates_of(self.clients, members))
 
     def updates_of(self, clients: Clients, members: np.ndarray, commit: bool = True) -> torch.Tensor:
@@ -94,7 +94,7 @@ class Training:
 
     def finish_round(self, members: np.ndarray, rows: torch.Tensor) -> None:
         """The rest of a round once the members' clean updates are in: attack, rule and step."""
-        federation, poisoning = self._federation, self.clients.poisoning
+        federation, poisoning = self.federation, self.clients.poisoning
         round = self.round_of(members, rows, self._root_data)
         self._aggregate(replace(round, poisoned={poisoning: round.own}) if poisoning else round)
         if self.buffers:
@@ -106,7 +106,7 @@ class Training:
         self, members: np.ndarray, rows: torch.Tensor, root_data: RootData, commit: bool = True
     ) -> Round:
         """The members' updates, with what the server knows from its model, its data and the round before."""
-        federation, m = self._federation, int(np.searchsorted(members, self._federation.honest))
+        federation, m = self.federation, int(np.searchsorted(members, self.federation.honest))
         known, guess = root_data.views(partial(self.updates_of, commit=commit), self.loss_on)
         view = self.foresight(*federation.attackers_samples) if self._setting.byzantine else None
         backdoor = self._setting.backdoor
@@ -135,13 +135,13 @@ class Training:
 
         def losses(aggregates: torch.Tensor) -> torch.Tensor:
             models, _ = self._optimizer.step(model, aggregates, rate, state)
-            return self._federation.network.losses(models, inputs, labels, buffers)
+            return self.federation.network.losses(models, inputs, labels, buffers)
 
         return losses
 
     def foresight(self, inputs: torch.Tensor, labels: torch.Tensor) -> Foresight:
         """The view ahead from this round's model, for whoever holds these samples."""
-        federation, state = self._federation, self._memories["optimizer"]
+        federation, state = self.federation, self._memories["optimizer"]
         stream = federation.stream.child("foresight", self.round)
         now = (self.round, self.parameters, self.buffers, state)
         return Foresight(
@@ -153,8 +153,8 @@ class Training:
         if alone := h == self._setting.n:
             # No honest client was sampled, so the attackers work from their own clean updates.
             round = replace(round, honest=round.own, clients=None, sizes=None)
-        known = self._memories["rule"] if self._attack.target() == self._rule else None
-        scene = Scene(round, h, self._setting.f, self._federation.stream.child("round", self.round), known)
+        known = self._memories["rule"] if self.attack.target() == self.rule else None
+        scene = Scene(round, h, self._setting.f, self.federation.stream.child("round", self.round), known)
         if not finite(scene.honest.spread):
             self._diverged = True
             return
@@ -163,10 +163,10 @@ class Training:
         self._dropped += updates.dropped
         if updates.n:
             context = replace(scene.context("server"), memories=self._memories["rule"])
-            self._advance(ServerStep(self._rule, updates, context))
+            self._advance(ServerStep(self.rule, updates, context))
 
     def _attacked(self, scene: Scene, lone_attackers: np.ndarray | None) -> Updates:
-        forgery = (self._attack if scene.h else NoAttack()).forge(scene, self._memories["attack"])
+        forgery = (self.attack if scene.h else NoAttack()).forge(scene, self._memories["attack"])
         self._memories["attack"] = forgery.memory or self._memories["attack"]
         if lone_attackers is not None:
             rows = forgery.values(scene).contiguous()
@@ -191,7 +191,7 @@ class Training:
             self._success.evaluate(self.round, self.parameters, self.buffers, self._memories["attack"])
         if self._diverged or self.round not in self._marks:
             return
-        federation, scores = self._federation, []
+        federation, scores = self.federation, []
         for inputs, labels in federation.scored_sets:
             outputs = federation.network.outputs(self.parameters, inputs, self.buffers)
             if not outputs.isfinite().all():
@@ -203,7 +203,7 @@ class Training:
             self._inclusion.evaluate(self.round, self.parameters, self.buffers)
 
     def result(self) -> TrainingResult:
-        measures = self._federation.task.measures
+        measures = self.federation.task.measures
         columns = [f"{part}_{measure}" for part in ("validation", "test") for measure in measures]
         curve = pd.DataFrame(self._scores, columns=columns)
         curve.insert(0, "round", self._marks.astype(np.int64))
@@ -214,9 +214,9 @@ class Training:
 
     def model_file(self) -> bytes:
         """The model as it stands, as the content of a safetensors file."""
-        network, model = self._federation.network, Model.parse(self._setting.model)
+        network, model = self.federation.network, Model.parse(self._setting.model)
         trained = network.named(self.parameters) | self.buffers
-        return model_file(network.module, trained, model, self._federation.task)
+        return model_file(network.module, trained, model, self.federation.task)
 
     def _arrays(self) -> dict[str, torch.Tensor]:
         """The state whose shapes are known from the start."""
@@ -251,4 +251,4 @@ class Training:
         for key in state:
             owner, _, name = key.partition(".")
             if owner in self._memories:
-                self._memories[owner][name] = torch.tensor(state[key], device=self._federation.device)
+                self._memories[owner][name] = torch.tensor(state[key], device=self.federation.device)
