@@ -1,13 +1,14 @@
 """Plain stacks of layers, differentiated by formula, with gradients written straight into clients' rows."""
 
 import re
+from itertools import accumulate
 
 import torch
 from torch import Tensor, nn
 
 from ..data.task import Loss
 from ..kernels.convolution import PooledConvolution, samples_last
-from ..kernels.products import add_products, products
+from ..kernels.dense import DenseLayer, DenseLayers
 
 _DENSE = "(Flatten )?(Linear ReLU )*Linear"
 _POOLED = "(Conv2d (MaxPool2d ReLU|ReLU MaxPool2d) )*"
@@ -17,12 +18,25 @@ Views = dict[str, Tensor]
 
 
 class ClosedForm:
+    """`models` are flat parameters: one vector, or a row for each client."""
+
     def __init__(self, module: nn.Module) -> None:
         layers = dict(module.named_children())
         self._paddings = {
             name: int(each.padding[0]) for name, each in layers.items() if isinstance(each, nn.Conv2d)
         }
-        self._linear = [name for name, layer in layers.items() if isinstance(layer, nn.Linear)]
+        self._shapes = {name: each.shape for name, each in module.named_parameters()}
+        starts = accumulate((shape.numel() for shape in self._shapes.values()), initial=0)
+        self._starts = starts = dict(zip(self._shapes, starts, strict=False))
+        self._dense = DenseLayers(
+            [
+                DenseLayer(
+                    each.in_features, each.out_features, starts[f"{name}.weight"], starts[f"{name}.bias"]
+                )
+                for name, each in layers.items()
+                if isinstance(each, nn.Linear)
+            ]
+        )
 
     @staticmethod
     def fits(module: nn.Module, device: torch.device) -> bool:
@@ -38,44 +52,51 @@ class ClosedForm:
             and not any(hooks)
         )
 
-    def outputs(self, views: Views, inputs: Tensor) -> Tensor:
-        """Clients × batch × classes. The views have one row, or one for each client."""
-        return self._forward(views, inputs)[1][-1]
+    def outputs(self, models: Tensor, inputs: Tensor) -> Tensor:
+        """Clients × batch × classes."""
+        return self._dense.outputs(models, self._convolved(models, inputs)[1])
 
-    def _forward(self, views: Views, inputs: Tensor) -> tuple[list[PooledConvolution], list[Tensor]]:
-        """The convolutions' passes; then the input of each linear layer, and the last one's output."""
-        passes, features = [], inputs.flatten(2)
-        if self._paddings:
-            images = samples_last(inputs)
-            for name, padding in self._paddings.items():
-                passes.append(
-                    PooledConvolution(images, views[f"{name}.weight"], views[f"{name}.bias"], padding)
-                )
-                images = passes[-1].output
-            features = images.flatten(1, 3).mT[:, : inputs.shape[1]].contiguous()
-        values = [features]
-        for name in self._linear:
-            output = products(values[-1], views[f"{name}.weight"].mT).add_(views[f"{name}.bias"][:, None])
-            values.append(output if name == self._linear[-1] else output.relu_())
-        return passes, values
+    def outputs_of_one(self, model: Tensor, inputs: Tensor) -> Tensor:
+        """Samples × classes."""
+        if not self._paddings:
+            return self._dense.outputs_of_one(model, inputs)
+        chunks = inputs.split(1024)
+        return torch.cat([self.outputs(model, _batches(each)).flatten(0, 1)[: len(each)] for each in chunks])
+
+    def _views(self, models: Tensor, layer: str) -> list[Tensor]:
+        """The layer's weight and bias."""
+        places = [(self._starts[name], self._shapes[name]) for name in (f"{layer}.weight", f"{layer}.bias")]
+        return [models.narrow(-1, start, shape.numel()).view(-1, *shape) for start, shape in places]
+
+    def _convolved(self, models: Tensor, inputs: Tensor) -> tuple[list[PooledConvolution], Tensor]:
+        """The convolutions' passes, and the inputs of the first linear layer."""
+        if not self._paddings:
+            return [], inputs
+        passes, images = [], samples_last(inputs)
+        for name, padding in self._paddings.items():
+            weight, bias = self._views(models, name)
+            passes.append(PooledConvolution(images, weight, bias, padding))
+            images = passes[-1].output
+        return passes, images.flatten(1, 3).mT[:, : inputs.shape[1]].contiguous()
 
     def blend_gradients(
-        self, views: Views, inputs: Tensor, labels: Tensor, loss: Loss, rows: Views, keep: float
+        self, models: Tensor, inputs: Tensor, labels: Tensor, loss: Loss, rows: Tensor, keep: float
     ) -> None:
-        passes, values = self._forward(views, inputs)
-        signal = loss.slope(values.pop(), labels) * ((1 - keep) / labels.shape[1])
-        for name in reversed(self._linear):
-            before = values.pop()
-            add_products(rows[f"{name}.weight"], signal.mT, before, keep)
-            rows[f"{name}.bias"].mul_(keep).add_(signal.sum(1))
-            if values or passes:
-                signal = products(signal, views[f"{name}.weight"]).mul_(before.sign())
-        if passes:
-            signal = samples_last(signal).reshape(passes[-1].output.shape)
+        passes, features = self._convolved(models, inputs)
+        signal = self._dense.blend_gradients(models, features, labels, loss, rows, keep, bool(passes))
+        if signal is None:
+            return
+        output = passes[-1].output
+        signal = samples_last(signal).reshape(output.shape).mul_(output.sign())
         for name in reversed(self._paddings):
-            weight, bias, signal = passes.pop().backward(signal, to_input=bool(passes))
-            rows[f"{name}.weight"].mul_(keep).add_(weight)
-            rows[f"{name}.bias"].mul_(keep).add_(bias)
+            *gradients, signal = passes.pop().backward(signal, to_input=bool(passes))
+            for view, gradient in zip(self._views(rows, name), gradients, strict=True):
+                view.mul_(keep).add_(gradient)
+
+
+def _batches(inputs: Tensor) -> Tensor:
+    """Padded batches of a client's usual size, which is what the kernels share out between threads."""
+    return torch.cat([inputs, inputs.new_zeros(-len(inputs) % 32, *inputs.shape[1:])]).unflatten(0, (-1, 32))
 
 
 def _kind(layer: nn.Module) -> str:

@@ -61,7 +61,7 @@ class Network:
         if isinstance(path := self._path, ClosedForm):
             blocks = parameters.split(max(1, 4096 // len(inputs)))
             outputs = torch.cat(
-                [path.outputs(self.named(rows), inputs.expand(len(rows), *inputs.shape)) for rows in blocks]
+                [path.outputs(rows, inputs.expand(len(rows), *inputs.shape)) for rows in blocks]
             )
         else:
             outputs = torch.stack([self.outputs(row, inputs, buffers) for row in parameters])
@@ -71,13 +71,7 @@ class Network:
     def outputs(self, parameters: Tensor, inputs: Tensor, buffers: Views | None = None) -> Tensor:
         """Samples × classes, in evaluation mode."""
         if isinstance(path := self._path, ClosedForm):
-            views = self.named(parameters[None])
-            return torch.cat(
-                [
-                    path.outputs(views, _batches(chunk)).flatten(0, 1)[: len(chunk)]
-                    for chunk in inputs.split(1024)
-                ]
-            )
+            return path.outputs_of_one(parameters, inputs)
         state = self.named(parameters) | copied(buffers or self.buffers)
         # Even chunks: a last one of a single sample would trip a model that calls squeeze().
         chunks = inputs.tensor_split(-(-len(inputs) // 128))
@@ -113,20 +107,13 @@ class Network:
 
         `parameters` is one vector, or a row for each client. `inputs` and `labels` are clients × batch × ….
         """
-        if len(into) == 0:
+        if into.shape[0] == 0:
             return
-        rows, loss = self.named(into), loss or self.loss
+        loss = loss or self.loss
         if isinstance(self._path, ClosedForm):
-            self._path.blend_gradients(
-                self.named(torch.atleast_2d(parameters)), inputs, labels, loss, rows, keep
-            )
+            self._path.blend_gradients(parameters, inputs, labels, loss, into, keep)
             return
         with seeded(noise, inputs.device):
             self._path.blend_gradients(
-                self.named(parameters), buffers or self.buffers, inputs, labels, loss, rows, keep
+                self.named(parameters), buffers or self.buffers, inputs, labels, loss, self.named(into), keep
             )
-
-
-def _batches(inputs: Tensor) -> Tensor:
-    """Padded batches of a client's usual size, which is what the kernels share out between threads."""
-    return torch.cat([inputs, inputs.new_zeros(-len(inputs) % 32, *inputs.shape[1:])]).unflatten(0, (-1, 32))

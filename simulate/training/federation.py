@@ -1,5 +1,6 @@
 """The data split, the attackers, the sampled clients and the initial model for one seed."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,6 +21,10 @@ from .setting import Setting
 
 # The samples on which attackers foresee training.
 POOLED_SAMPLES = 1024
+# All runs draw the same batches, so their places are kept, up to this many bytes.
+_KEPT_DRAWS = 1 << 23
+# NumPy fetches fewer numbers than this sooner than torch's threads do.
+_SHARED_BETWEEN_THREADS = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,8 @@ class Federation:
         self.validation_indices = validation
         self.sizes = np.array([len(shard) for shard in self.shards])
         self._hold(self.shards + self._root_shards(classes, validation, root))
+        self._drawn: dict[tuple[int, int, bytes], np.ndarray] = {}
+        self._room_for_draws, self.input_size = _KEPT_DRAWS, math.prod(dataset.shape)
 
         train, test = dataset.standardised
         self._inputs = train if isinstance(train, OneHotRows) else self._resident(train)
@@ -136,10 +143,17 @@ class Federation:
     def _resident(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(array, device=self.device)
 
-    def _rows(self, index: Tensor) -> Tensor:
-        if isinstance(self._inputs, OneHotRows):
-            return self._resident(self._inputs[index.cpu().numpy()])
-        return self._inputs.index_select(0, index.flatten()).unflatten(0, index.shape)
+    def samples_at(self, index: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Copies of the training set's inputs and labels at these places."""
+        inputs, labels = self._inputs, self._labels
+        if isinstance(inputs, OneHotRows):
+            return self._resident(inputs[index]), labels[self._resident(index)]
+        if inputs.is_cpu and index.size * self.input_size < _SHARED_BETWEEN_THREADS:
+            return torch.from_numpy(inputs.numpy().take(index, 0)), torch.from_numpy(
+                labels.numpy().take(index)
+            )
+        places = self._resident(index)
+        return inputs.index_select(0, places.flatten()).unflatten(0, index.shape), labels[places]
 
     def sample(self, round: int) -> np.ndarray:
         """The members that take part in a round, in order."""
@@ -148,20 +162,26 @@ class Federation:
             return np.arange(clients)
         return np.sort(self.stream.child("sampling", round).numpy().choice(clients, n, replace=False))
 
+    def drawn(self, members: np.ndarray, round: int, step: int) -> np.ndarray:
+        """The places in the training set of a batch for each member, drawn with replacement."""
+        key = round, step, members.astype(np.int64, copy=False).tobytes()
+        if (index := self._drawn.get(key)) is None:
+            random = self.stream.child("batches", round, step).numpy()
+            draws = random.random((members.max(initial=0) + 1, self.setting.batch_size))[members]
+            offsets = (draws * self._counts[members, None]).astype(np.int64)
+            index = self._samples[self._starts[members, None] + offsets]
+            if self._room_for_draws > 0:
+                self._drawn[key] = index
+                self._room_for_draws -= index.nbytes + len(key[-1]) + 400
+        return index
+
     def batch(
         self, members: np.ndarray, round: int, step: int, poisoning: str | None = None
     ) -> tuple[Tensor, Tensor]:
-        """A batch for each member, drawn with replacement. The attackers apply the `poisoning`."""
-        draws = (
-            self.stream.child("batches", round, step)
-            .numpy()
-            .random((members.max(initial=0) + 1, self.setting.batch_size))
-        )
-        places = self._starts[members, None] + (draws[members] * self._counts[members, None]).astype(np.int64)
-        index = self._resident(self._samples[places])
-        inputs = self._rows(index)
-        labels, own = self._labels[index], slice(int(np.searchsorted(members, self.honest)), None)
+        """A batch for each member. The attackers apply the `poisoning`."""
+        inputs, labels = self.samples_at(self.drawn(members, round, step))
         if poisoning:
+            own = slice(int(np.searchsorted(members, self.honest)), None)
             inputs[own], labels[own] = Poisoning.parse(poisoning).apply(inputs[own], labels[own], self.task)
         return inputs, labels
 
@@ -176,7 +196,7 @@ class Federation:
             .numpy()
             .choice(own, POOLED_SAMPLES, p=chances / chances.sum())
         )
-        return self._rows(self._resident(drawn)), self._labels[self._resident(drawn)]
+        return self.samples_at(drawn)
 
     def label_counts(self) -> np.ndarray:
         """clients × classes: how many samples of each class each client holds."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ...kernels.dense import SoftmaxSlope
 from .losses import Loss, class_logits
 
 _TINY = 1e-12
@@ -28,6 +29,9 @@ class Doubt(Loss):
 
     def of_samples(self, outputs: Tensor, labels: Tensor) -> Tensor:
         return 100 * (1 - class_logits(outputs).softmax(-1).gather(-1, labels[..., None])[..., 0])
+
+    def softmax_slope(self, classes: int) -> SoftmaxSlope | None:
+        return SoftmaxSlope((100.0,) * classes, by_chance=True) if classes > 1 else None
 
 
 def _as_classes_count_alike(values: Tensor, labels: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from ...core.arguments import NonNegativeFloat
 from ...core.names import Named
+from ...kernels.dense import SoftmaxSlope
 from ..dataset import Dataset
 
 
@@ -37,6 +38,10 @@ class Loss(Named, kind="loss"):
         with torch.enable_grad():
             leaf = outputs.detach().requires_grad_()
             return torch.autograd.grad(self.of_samples(leaf, labels).sum(), leaf)[0]
+
+    def softmax_slope(self, classes: int) -> SoftmaxSlope | None:
+        """The slope for this many outputs, if it has the form that the CPU's kernel computes by itself."""
+        return None
 
 
 def class_logits(outputs: Tensor) -> Tensor:
@@ -79,6 +84,12 @@ class CrossEntropy(ClassWeighted, name="cross_entropy"):
         return self._weighted(
             outputs.softmax(-1).scatter_add_(-1, labels, outputs.new_full(labels.shape, -1)), labels
         )
+
+    def softmax_slope(self, classes: int) -> SoftmaxSlope | None:
+        # A subclass may have changed the loss.
+        if type(self) is not CrossEntropy or isinstance(self.weights, str):
+            return None
+        return SoftmaxSlope(self.weights or (1.0,) * classes)
 
 
 @dataclass(frozen=True)

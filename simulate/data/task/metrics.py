@@ -89,7 +89,7 @@ class Accuracy(Metric, name="accuracy"):
     """The share of samples whose largest output is the true class."""
 
     def score(self, outputs: Tensor, labels: Tensor) -> float:
-        return float((outputs.argmax(1) == labels).double().mean())
+        return float((outputs.numpy().argmax(1) == labels.numpy()).mean())
 
     def needed_classes(self, dataset: Dataset) -> list[int]:
         return []

@@ -1,0 +1,118 @@
+"""The dense layers' kernel, and its torch form, against autograd in float64."""
+
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.func import functional_call
+
+from byzgame.simulate.data.task.harms import BalancedDoubt, Doubt
+from byzgame.simulate.data.task.losses import BinaryCrossEntropy, CrossEntropy, SquaredError
+from byzgame.simulate.kernels._products import multiply, transpose
+from byzgame.simulate.kernels.dense import DenseLayers
+from byzgame.simulate.models.network import Network
+
+
+class Halved(CrossEntropy):
+    def of_samples(self, outputs, labels):
+        return super().of_samples(outputs, labels) / 2
+
+    def slope(self, outputs, labels):
+        return super().slope(outputs, labels) / 2
+
+
+def problem(widths, clients, batch, classes=None):
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        layers = [each for pair in pairwise(widths) for each in (nn.Linear(*pair), nn.ReLU())]
+        inputs = torch.randn(clients, batch, widths[0])
+        network = Network(nn.Sequential(*layers[:-1]), torch.device("cpu"), inputs[0])
+        before = torch.randn(clients, len(network.initial)) / 20
+        return network, inputs, torch.randint(classes or widths[-1], (clients, batch)), before
+
+
+@pytest.mark.parametrize("kernel", [True, False])
+@pytest.mark.parametrize("batch", [1, 33, 130])
+@pytest.mark.parametrize(
+    ("widths", "loss"),
+    [
+        ((49, 24, 10), CrossEntropy()),
+        ((3, 70, 1, 17, 3), CrossEntropy((0.5, 0.0, 3.0))),
+        ((20, 7, 40), Doubt()),
+        ((20, 7, 1), Doubt()),
+        ((64, 5), BalancedDoubt()),
+        ((9, 5, 3), Halved()),
+        ((5, 33, 1), BinaryCrossEntropy()),
+        ((1, 16, 1), SquaredError()),
+    ],
+    ids=repr,
+)
+def test_every_loss_gets_autograds_gradient(widths, loss, batch, kernel, monkeypatch):
+    if not kernel:
+        monkeypatch.setattr(DenseLayers, "_suits_kernel", lambda *_: False)
+    network, inputs, labels, before = problem(widths, 3, batch, max(2, widths[-1]))
+    models, rows = network.initial + before, before.clone()
+    network.blend_gradients(models, inputs, labels, rows, 0.25, loss=loss)
+    losses = network.losses(models, inputs[0], labels[0] * 0)
+    for client, model in enumerate(models.double()):
+        named = network.named(model.requires_grad_())
+        outputs = functional_call(network.module, named, inputs[client].double())
+        (gradient,) = torch.autograd.grad(loss.of_samples(outputs, labels[client]).mean(), model)
+        expected = 0.25 * before[client] + 0.75 * gradient
+        torch.testing.assert_close(rows[client], expected.float(), rtol=1e-4, atol=1e-4)
+        torch.testing.assert_close(network.outputs(models[client], inputs[client]), outputs.float())
+        shared = functional_call(network.module, named, inputs[0].double())
+        torch.testing.assert_close(losses[client], -shared.log_softmax(1)[:, 0].mean(), rtol=1e-5, atol=1e-6)
+
+
+def test_a_client_has_the_same_bits_alone_and_among_others_on_any_threads():
+    network, inputs, labels, before = problem((49, 24, 10), 5, 19)
+    alone, threads = before.clone(), torch.get_num_threads()
+    for i in range(5):
+        network.blend_gradients(network.initial, inputs[i, None], labels[i, None], alone[i, None], 0.9)
+    try:
+        for count in (1, 2):
+            torch.set_num_threads(count)
+            network.blend_gradients(network.initial, inputs, labels, rows := before.clone(), 0.9)
+            assert torch.equal(rows, alone)
+    finally:
+        torch.set_num_threads(threads)
+
+
+def test_a_broken_model_shows_and_a_huge_logit_does_no_harm():
+    network, inputs, labels, rows = problem((6, 4, 3), 2, 8)
+    models = network.initial.repeat(2, 1)
+    models[0, 0], models[1, -1] = torch.nan, 1e30
+    network.blend_gradients(models, inputs, labels, rows, 0.0)
+    assert rows.isfinite().all(1).tolist() == [False, True]
+    assert network.outputs(models[0], inputs[0]).isnan().all()
+
+
+def test_misshapen_work_raises_and_never_reaches_the_kernel():
+    network, inputs, labels, rows = problem((6, 4, 3), 2, 8)
+    model = network.initial
+    for work in [
+        (model, inputs, labels + 3, rows),
+        (model, inputs, labels - 3, rows),
+        (model, inputs[..., :5], labels, rows),
+        (model[:-1], inputs, labels, rows),
+        (model, inputs, labels, rows[:1]),
+    ]:
+        with pytest.raises((RuntimeError, IndexError)):
+            network.blend_gradients(*work, 0.0)
+
+
+@pytest.mark.parametrize(("height", "inner", "width"), [(1, 1, 1), (6, 1, 32), (7, 5, 33), (20, 32, 63)])
+def test_products_and_transposes_write_only_their_own_places(height, inner, width):
+    random = np.random.default_rng(0)
+    left, right, out = (random.normal(size=(80, 80)).astype(np.float32) for _ in range(3))
+    expected, sides = out.copy(), (height, inner, width)
+    expected[1 : height + 1, 2 : width + 2] *= 0.9
+    expected[1 : height + 1, 2 : width + 2] += left[:inner, :height].T @ right[:inner, 3 : width + 3]
+    multiply(left.ravel(), (0, 1, 80), right.ravel(), (3, 80), out.ravel(), (82, 80), sides, np.float32(0.9))
+    assert out == pytest.approx(expected, abs=1e-4)
+    expected[:width, 5 : height + 5] = left[1 : height + 1, :width].T
+    transpose(left.ravel(), (80, 80), out.ravel(), (5, 80), (height, width))
+    assert out == pytest.approx(expected, abs=1e-4)
