@@ -1,50 +1,46 @@
 """Numba settings shared by the CPU kernels."""
 
-import os
-import threading
+import zlib
 from collections.abc import Callable
-from functools import wraps
-from typing import Any
+from functools import partial, update_wrapper
+from pathlib import Path
+from typing import Any, cast
 
 import numba
-import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
-Compiler = Callable[[Callable[..., Any]], Any]
+from ._arrays import Array, Compiler, aligned_zeros, row_of
+from ._team import next_piece, team
+
+__all__ = ["Array", "Compiler", "aligned_zeros", "row_of"]
 
 # Reordered sums vectorise; unlike full fastmath, these flags let NaN and infinity through.
 _REORDER = {"reassoc", "contract", "nsz"}
-_IMPORTING_PROCESS = os.getpid()
-_ONE_CALLER = threading.Lock()
+# Numba notices a change only in a kernel's own file. These others also decide its machine code.
+_TOOLS = {"_arrays", "_jit", "_lanes", "_networks", "_simd", "_team"}
+_FILES = [file for file in sorted(Path(__file__).parent.glob("*.py")) if file.stem in _TOOLS]
+_EDITION = zlib.crc32(b"".join(file.read_bytes() for file in _FILES))
 
 
 def _compiler(**options: Any) -> Compiler:
+    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
     def compiled(function: Callable[..., Any]) -> Any:
+        # A cached kernel is filed under this name.
+        function.__qualname__ += f"_{_EDITION:x}"
         try:
-            return numba.njit(function, cache=True, nogil=True, error_model="numpy", **options)
+            return numba.njit(function, cache=True, **options)
         except RuntimeError:  # Numba found no folder to write to, so each process compiles for itself.
-            return numba.njit(function, nogil=True, error_model="numpy", **options)
+            return numba.njit(function, **options)
 
     return compiled
 
 
 def parallel(function: Callable[..., None]) -> Any:
-    """For a short loop that hands parts of the work to other kernels, and shares them between threads.
+    """For a kernel that ends with one loop over `prange`, whose turns are shared between threads.
 
-    Numba's threads do not survive a fork under OpenMP, so a forked process runs the loop in Python. Its
-    workqueue layer aborts on two calls at once, so callers take turns.
+    Each thread runs the lines before the loop for itself. They may make scratch arrays, and change nothing.
     """
-    threaded = _compiler(parallel=True)(function)
-
-    @wraps(function)
-    def call(*arguments: Any) -> None:
-        if os.getpid() != _IMPORTING_PROCESS:
-            return function(*arguments)
-        with _ONE_CALLER:
-            return threaded(*arguments)
-
-    return call
+    return update_wrapper(partial(team.run, as_written(function)), function)
 
 
 # These are always inlined. Otherwise a process that compiles one calls its first optimisation, a process
@@ -52,24 +48,12 @@ def parallel(function: Callable[..., None]) -> Any:
 serial = _compiler(fastmath=_REORDER, forceinline=True)
 finite_only = _compiler(fastmath=_REORDER | {"nnan", "ninf"}, forceinline=True)
 as_written = _compiler()
-prange: Callable[[int], range] = numba.prange  # pyright: ignore[reportAssignmentType]
+# For a helper that only kernels call. It compiles faster, as it needs no way in from Python.
+inlined = _compiler(forceinline=True, no_cpython_wrapper=True)
+prange = cast(Callable[[int], range], next_piece)
 
 # Work is cut into this many parts whatever the thread count, so that sums keep their order.
 PARTS = 16
-
-
-@as_written
-def row_of(rows: Array, extra: Array, i: int) -> Array:
-    return rows[i] if i < len(rows) else extra[i - len(rows)]
-
-
-@as_written
-def aligned_zeros(height: int, width: int, like: Array) -> Array:
-    """A matrix that starts on a cache line. Numba's own arrays need not, which splits every widest load."""
-    spare = np.zeros(height * width + 16, like.dtype)
-    skip = np.int64(spare.ctypes.data % np.uint64(64))
-    skip = (64 - skip) % 64 // spare.itemsize
-    return spare[skip : skip + height * width].reshape(height, width)
 
 
 @as_written

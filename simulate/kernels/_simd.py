@@ -3,46 +3,48 @@
 Arrays must be C-contiguous, and are addressed as if flat. Nothing here checks bounds.
 """
 
-from typing import Any, cast
+from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, codegen
-from numba.extending import intrinsic
 
-from ._jit import Compiler
+from ._arrays import INDEX, intrinsic
 
-_intrinsic = cast(Compiler, intrinsic)
-_INDEX, _INT32 = ir.IntType(64), ir.IntType(32)
+_INT32 = ir.IntType(32)
 
-_VECTOR_BYTES = 64 if "+avx512f" in codegen.get_host_cpu_features() else 32
-SORT_WIDTH = 128
+VECTOR_BYTES = 64 if "+avx512f" in codegen.get_host_cpu_features() else 32
 # In both kinds of tile, twelve running sums and their operands fill the sixteen vector registers of AVX2.
 TILE_ROWS, TILE_COLUMNS = 4, 3
-FILTERS, STRIP = 6, _VECTOR_BYTES // 2
+FILTERS, STRIP = 6, VECTOR_BYTES // 2
 
 
-class _Memory:
+def splat(builder: Any, value: Any, lanes: int) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, _INT32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT32, lanes)(None))
+
+
+class Memory:
     """Emits loads and stores on one array. A position is given as terms to be added up."""
 
     def __init__(self, context: Any, builder: Any, kind: Any, array: Any) -> None:
         self._builder, self._array = builder, context.make_array(kind)(context, builder, array)
         self.size, self._bytes = self._array.nitems, kind.dtype.bitwidth // 8
-        self.lanes = _VECTOR_BYTES // self._bytes
+        self.width = builder.extract_value(self._array.shape, kind.ndim - 1)
+        self.lanes = VECTOR_BYTES // self._bytes
         self.vector = ir.VectorType(context.get_value_type(kind.dtype), self.lanes)
 
     def address(self, *position: Any) -> Any:
         pointer = self._array.data
         for term in position:
-            pointer = self._builder.gep(pointer, [_INDEX(term) if isinstance(term, int) else term])
+            pointer = self._builder.gep(pointer, [INDEX(term) if isinstance(term, int) else term])
         return pointer
 
     def item(self, *position: Any) -> Any:
         return self._builder.load(self.address(*position))
 
     def splat(self, *position: Any) -> Any:
-        first = self._builder.insert_element(self.vector(None), self.item(*position), _INT32(0))
-        return self._builder.shuffle_vector(first, first, ir.VectorType(_INT32, self.lanes)(None))
+        return splat(self._builder, self.item(*position), self.lanes)
 
     def _vector_address(self, position: tuple[Any, ...]) -> Any:
         return self._builder.bitcast(self.address(*position), self.vector.as_pointer())
@@ -54,11 +56,9 @@ class _Memory:
         self._builder.store(value, self._vector_address(position), align=self._bytes)
 
 
-def _operands(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
+def operands(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
     pairs = zip(signature.args, arguments, strict=True)
-    return [
-        _Memory(context, builder, k, value) if isinstance(k, types.Array) else value for k, value in pairs
-    ]
+    return [Memory(context, builder, k, value) if isinstance(k, types.Array) else value for k, value in pairs]
 
 
 def _running_sums(builder: Any, vector: Any, rows: int, columns: int) -> list[list[Any]]:
@@ -71,54 +71,31 @@ def _add_products(builder: Any, sums: list[Any], left: Any, rights: list[Any]) -
         builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
 
 
-def _add_lanes(builder: Any, vector: Any) -> Any:
+def add_lanes(builder: Any, vector: Any) -> Any:
     while (half := vector.type.count // 2) > 0:
         masks = [ir.VectorType(_INT32, half)(list(range(start, start + half))) for start in (0, half)]
         vector = builder.fadd(*(builder.shuffle_vector(vector, vector, mask) for mask in masks))
     return builder.extract_element(vector, _INT32(0))
 
 
-@_intrinsic
-def order_rows(_: Any, block: Any, low: Any, high: Any) -> Any:
-    """In each column of a block SORT_WIDTH wide, put the lesser of two rows in `low`, the other in `high`."""
-
-    def emit(context: Any, builder: Any, *call: Any) -> None:
-        block, *rows = _operands(context, builder, *call)
-        starts = [builder.mul(row, _INDEX(SORT_WIDTH)) for row in rows]
-        # Not a comparison and a select: LLVM makes that a masked store, which is very slow on AMD.
-        kind, suffix = (
-            ir.FunctionType(block.vector, [block.vector] * 2),
-            f"v{block.lanes}f{8 * _VECTOR_BYTES // block.lanes}",
-        )
-        names = (f"llvm.minnum.{suffix}", f"llvm.maxnum.{suffix}")
-        picks = [cgutils.get_or_insert_function(builder.module, kind, name) for name in names]
-        for column in range(0, SORT_WIDTH, block.lanes):
-            pair = [block.load(start, column) for start in starts]
-            for pick, start in zip(picks, starts, strict=True):
-                block.store(builder.call(pick, pair, fastmath=["nnan", "nsz"]), start, column)
-
-    return types.void(block, types.int64, types.int64), emit
-
-
-@_intrinsic
+@intrinsic
 def prefetch(_: Any, row: Any, column: Any, count: Any) -> Any:
-    """Start to load `count` values of a row, from `column` on, into the cache. Any address is safe."""
+    """Start to load a constant `count` of a row's values, from `column` on. Any address is safe."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
 
     def emit(context: Any, builder: Any, *call: Any) -> None:
-        row, column, count = _operands(context, builder, *call)
+        row, column, _ = operands(context, builder, *call)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
         hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        with cgutils.for_range_slice(builder, _INDEX(0), count, _INDEX(64 * row.lanes // _VECTOR_BYTES)) as (
-            line,
-            _,
-        ):
+        for line in range(0, count.literal_value, 64 * row.lanes // VECTOR_BYTES):
             address = builder.bitcast(row.address(column, line), cgutils.voidptr_t)
             builder.call(hint, [address, _INT32(0), _INT32(2), _INT32(1)])
 
-    return types.void(row, types.int64, types.int64), emit
+    return types.void(row, types.int64, count), emit
 
 
-@_intrinsic
+@intrinsic
 def tile_products(
     _: Any, left: Any, left_starts: Any, i: Any, right: Any, right_starts: Any, k: Any, length: Any
 ) -> Any:
@@ -129,38 +106,38 @@ def tile_products(
     result = types.UniTuple(left.dtype, TILE_ROWS * TILE_COLUMNS)
 
     def emit(context: Any, builder: Any, *call: Any) -> Any:
-        left, left_starts, i, right, right_starts, k, length = _operands(context, builder, *call)
+        left, left_starts, i, right, right_starts, k, length = operands(context, builder, *call)
         rows = [left_starts.item(i, step) for step in range(TILE_ROWS)]
         columns = [right_starts.item(k, step) for step in range(TILE_COLUMNS)]
         sums = _running_sums(builder, left.vector, TILE_ROWS, TILE_COLUMNS)
-        with cgutils.for_range_slice(builder, _INDEX(0), length, _INDEX(left.lanes)) as (at, _):
+        with cgutils.for_range_slice(builder, INDEX(0), length, INDEX(left.lanes)) as (at, _):
             rights = [right.load(start, at) for start in columns]
             for start, totals in zip(rows, sums, strict=True):
                 _add_products(builder, totals, left.load(start, at), rights)
-        totals = [_add_lanes(builder, builder.load(total)) for row in sums for total in row]
+        totals = [add_lanes(builder, builder.load(total)) for row in sums for total in row]
         return context.make_tuple(builder, result, totals)
 
     return result(left, left_starts, types.int64, right, right_starts, types.int64, types.int64), emit
 
 
-@_intrinsic
+@intrinsic
 def filter_strip(
     _: Any, image: Any, taps: Any, at: Any, filters: Any, p: Any, q: Any, out: Any, to: Any, stride: Any
 ) -> Any:
     """out[to + o·stride + j] = Σₜ filters[t·p + o·q] · image[at + taps[t] + j]; o < FILTERS, j < STRIP."""
 
     def emit(context: Any, builder: Any, *call: Any) -> None:
-        image, taps, at, filters, p, q, out, to, stride = _operands(context, builder, *call)
+        image, taps, at, filters, p, q, out, to, stride = operands(context, builder, *call)
         columns = range(0, STRIP, image.lanes)
         sums = _running_sums(builder, image.vector, FILTERS, len(columns))
         with cgutils.for_range(builder, taps.size) as tap:
             values = [image.load(at, taps.item(tap.index), column) for column in columns]
             for o, totals in enumerate(sums):
-                weight = filters.splat(builder.mul(tap.index, p), builder.mul(q, _INDEX(o)))
+                weight = filters.splat(builder.mul(tap.index, p), builder.mul(q, INDEX(o)))
                 _add_products(builder, totals, weight, values)
         for o, totals in enumerate(sums):
             for column, total in zip(columns, totals, strict=True):
-                out.store(builder.load(total), to, builder.mul(stride, _INDEX(o)), column)
+                out.store(builder.load(total), to, builder.mul(stride, INDEX(o)), column)
 
     whole = types.int64
     return types.void(image, taps, whole, filters, whole, whole, out, whole, whole), emit

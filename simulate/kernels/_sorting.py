@@ -1,188 +1,125 @@
-"""Numba kernels on sorted columns. A sorting network runs over a block of columns at once, and vectorises."""
-
-from functools import cache
+"""Numba kernels on sorted columns. They sort a block of columns at once."""
 
 import numpy as np
 
-from ._jit import PARTS, Array, aligned_zeros, as_written, finite_only, parallel, prange, row_of, share
-from ._simd import SORT_WIDTH as BLOCK
-from ._simd import order_rows, prefetch
-
-BOUNDS, WINDOW, NEAR_MEDIAN = range(3)
-
-
-@cache
-def network(n: int) -> Array:
-    """The comparisons of Batcher's merge exchange sort (Knuth, algorithm 5.2.2M)."""
-    pairs = []
-    top = 1 << max(0, (n - 1).bit_length() - 1)
-    p = top
-    while p:
-        q, r, distance = top, 0, p
-        while distance:
-            pairs += [(i, i + distance) for i in range(n - distance) if i & p == r]
-            distance, q, r = q - p, q >> 1, p
-        p >>= 1
-    return np.array(pairs, dtype=np.int64).reshape(-1, 2)
+from ._arrays import Array, aligned_zeros, row, row_of, zeros
+from ._jit import inlined, parallel, prange
+from ._lanes import LANES, absolute, filled, if_less, load, store, total_of, wide
+from ._networks import GROUP, WIDTH, address, merge_groups, sort_group
+from ._simd import prefetch
 
 
-@finite_only
-def _add_ranks(ranks: Array, first: int, last: int, total: Array) -> None:
-    for rank in range(first, last):
-        for j in range(BLOCK):
-            total[j] += ranks[rank, j]
-
-
-@as_written
-def _add_nearest(block: Array, count: int, middle: Array, ties: Array, total: Array) -> None:
-    """Sum the `count` values nearest the median, and put in `ties` the distance of a draw for last place.
-
-    They are a run of `count` ranks, so a rank is in if it beats the ranks `count` below and above it.
-    """
-    n = len(block)
-    for j in range(BLOCK):
-        middle[j] = (np.float64(block[(n - 1) // 2, j]) + np.float64(block[n // 2, j])) / 2
-        ties[j] = 0.0
-    _add_ranks(block, n - count, count, total)
-    for rank in range(n):
-        lowest, highest = rank < count, rank >= n - count
-        if lowest and highest:
-            continue
-        below, above = max(rank - count, 0), min(rank + count, n - 1)
-        for j in range(BLOCK):
-            value = np.float64(block[rank, j])
-            over, under = value - middle[j], middle[j] - block[below, j]
-            inside = (lowest | (over < under)) & (highest | (-over <= block[above, j] - middle[j]))
-            total[j] += value if inside else 0.0
-            ties[j] = max(ties[j], over * ((not lowest) & (over == under)))
-
-
-@finite_only
-def _settle_ties(
-    rows: Array, extra: Array, index: Array, start: int, count: int, middle: Array, ties: Array, total: Array
+@inlined
+def _sort(
+    rows: Array, extra: Array, index: Array, merges: Array, start: int, sources: Array, block: Array
 ) -> None:
-    """Sum again the columns in which values on both sides draw for last place: the lowest index wins."""
-    width = min(BLOCK, rows.shape[1] - start)
-    places = np.full(BLOCK, np.float64(count))
-    for j in range(width):
-        total[j] = 0.0 if ties[j] else total[j]
-    for i in index:
-        source = row_of(rows, extra, i)[start : start + width]
-        for j in range(width):
-            inside = np.float64(abs(source[j] - middle[j]) < ties[j])
-            total[j] += inside * source[j]
-            places[j] -= inside
-    for i in index:
-        source = row_of(rows, extra, i)[start : start + width]
-        for j in range(width):
-            wins = np.float64((abs(source[j] - middle[j]) == ties[j]) & (ties[j] > 0) & (places[j] > 0))
-            total[j] += wins * source[j]
-            places[j] -= wins
-
-
-@as_written
-def _sorted_part(
-    rows: Array,
-    extra: Array,
-    index: Array,
-    comparisons: Array,
-    mode: int,
-    low: int,
-    high: int,
-    h: int,
-    out: Array,
-    part: int,
-) -> None:
-    batch, n = index.shape
-    d = rows.shape[1]
-    block = aligned_zeros(n, BLOCK, rows)
-    total, middle, ties = np.empty(BLOCK), np.empty(BLOCK), np.empty(BLOCK)
-    first, last = share(batch * -(-d // BLOCK), part)
-    for task in range(first, last):
-        g, start = task % batch, task // batch * BLOCK
-        width = min(BLOCK, d - start)
-        for i in range(n):
-            _copy(row_of(rows, extra, index[g, i])[start : start + width], block[i])
-        for i in range(n):
-            # The next block arrives from memory, a row at a time, while this one is being sorted.
-            prefetch(row_of(rows, extra, index[g, i]), start + BLOCK, BLOCK)
-            for step in range(len(comparisons) * i // n, len(comparisons) * (i + 1) // n):
-                order_rows(block, comparisons[step, 0], comparisons[step, 1])
-        total[:] = 0.0
-        if mode == BOUNDS:
-            _add_ranks(block, low, high - h, total)
-            _divide(total, high - low, out[0, start : start + width])
-            clamps = len(out) // 2
-            for k in range(clamps):
-                _copy_rank(block, low - h + k, out[1 + k, start : start + width])
-                _copy_rank(block, high - clamps + k, out[1 + clamps + k, start : start + width])
-            continue
-        if mode == WINDOW:
-            _add_ranks(block, low, high, total)
+    """Sort WIDTH columns into `block`. The last group is filled up from its last row, which is infinite."""
+    n, groups = len(index), len(sources) // GROUP
+    for i in range(len(sources)):
+        source, column = row(block, len(sources)), 0
+        if i < n:
+            source, column = row_of(rows, extra, index[i]), start
+            if start + WIDTH > len(source):
+                for j in range(0, WIDTH, LANES):
+                    store(row(block, i), j, load(source, start + j))
+                source, column = row(block, i), 0
+        sources[i] = address(source, column)
+    steps = groups + len(merges)
+    fetched, pace = 0, n // steps + 1
+    for step in range(steps):
+        # The next block arrives from memory, a few rows at a time, while this one is being sorted.
+        while fetched < n and fetched < (step + 1) * pace:
+            prefetch(row_of(rows, extra, index[fetched]), start + WIDTH, WIDTH)
+            fetched += 1
+        if step < groups:
+            sort_group(block, step, sources)
         else:
-            _add_nearest(block, high - low, middle, ties, total)
-            if ties[:width].any():
-                _settle_ties(rows, extra, index[g], start, high - low, middle, ties, total)
-        _divide(total, high - low, out[g, start : start + width])
+            merge_groups(block, merges[step - groups, 0], merges[step - groups, 1])
 
 
-@as_written
-def _divide(total: Array, count: int, target: Array) -> None:
-    inverse = 1 / count
-    for j in range(len(target)):
-        target[j] = total[j] * inverse
-
-
-@as_written
-def _copy(source: Array, target: Array) -> None:
-    for j in range(len(source)):
-        target[j] = source[j]
-
-
-@as_written
-def _copy_rank(block: Array, rank: int, target: Array) -> None:
-    if 0 <= rank < len(block):
-        _copy(block[rank, : len(target)], target)
-    else:
-        target[:] = np.finfo(target.dtype).max * (-1 if rank < 0 else 1)
+@inlined
+def _scratch(n: int, like: Array) -> tuple[Array, Array]:
+    height = n + -n % GROUP
+    block = aligned_zeros(height + 1, WIDTH, like)
+    for j in range(0, WIDTH, LANES):
+        store(row(block, height), j, filled(np.inf))
+    return zeros(height, np.int64), block
 
 
 @parallel
-def sort_and_reduce(
-    rows: Array,
-    extra: Array,
-    index: Array,
-    comparisons: Array,
-    mode: int,
-    low: int,
-    high: int,
-    h: int,
-    out: Array,
+def window(
+    rows: Array, extra: Array, index: Array, merges: Array, low: int, high: int, h: int, out: Array
 ) -> None:
-    for part in prange(PARTS):
-        _sorted_part(rows, extra, index, comparisons, mode, low, high, h, out, np.int64(part))
+    """Each round's `window_bounds`, one below the other. With h = 0 that is its `window_mean`."""
+    (batch, n), d = index.shape, rows.shape[1]
+    clamps, largest = len(out) // batch // 2, np.finfo(out.dtype).max
+    sources, block = _scratch(n, rows)
+    for task in prange(batch * -(-d // WIDTH)):
+        g, start = task % batch, task // batch * WIDTH
+        _sort(rows, extra, row(index, g), merges, start, sources, block)
+        first = g * (1 + 2 * clamps)
+        for j in range(0, WIDTH if start + WIDTH < d else d - start, LANES):
+            total = filled(0.0)
+            for rank in range(low, high - h):
+                total += load(row(block, rank), j)
+            store(row(out, first), start + j, total * (1 / (high - low)))
+            for k in range(2 * clamps):
+                rank, target = k + (low - h if k < clamps else high - 2 * clamps), row(out, first + 1 + k)
+                if 0 <= rank < n:
+                    store(target, start + j, load(row(block, rank), j))
+                else:
+                    store(target, start + j, filled(-largest if rank < 0 else largest))
 
 
-@finite_only
-def _merged_part(bounds: Array, forged: Array, count: int, out: Array, part: int) -> None:
-    clamps, d = len(bounds) // 2, bounds.shape[1]
-    size, inverse = 4 * BLOCK, 1 / count
-    total = np.empty(size)
-    first, last = share(len(forged) * -(-d // size), part)
-    for task in range(first, last):
-        g, start = task % len(forged), task // len(forged) * size
-        value, fixed = forged[g, start : start + size], bounds[0, start : start + size]
-        total[:] = 0.0
-        for k in range(1, clamps + 1):
-            floor, ceiling = bounds[k, start : start + size], bounds[clamps + k, start : start + size]
-            for j in range(len(value)):
-                total[j] += min(max(value[j], floor[j]), ceiling[j])
-        target = out[g, start : start + size]
-        for j in range(len(value)):
-            target[j] = fixed[j] + total[j] * inverse
+@parallel
+def near_median(rows: Array, extra: Array, index: Array, merges: Array, count: int, out: Array) -> None:
+    """The nearest values are a run of ranks: a rank is in if it beats those `count` below and above it."""
+    (batch, n), d = index.shape, rows.shape[1]
+    sources, block = _scratch(n, rows)
+    for task in prange(batch * -(-d // WIDTH)):
+        g, start = task % batch, task // batch * WIDTH
+        _sort(rows, extra, row(index, g), merges, start, sources, block)
+        for j in range(0, WIDTH if start + WIDTH < d else d - start, LANES):
+            middle = (wide(load(row(block, (n - 1) // 2), j)) + load(row(block, n // 2), j)) * 0.5
+            # `ties` is the distance of a draw for last place between values on the two sides, or else 0.
+            total = ties = filled(0.0)
+            for rank in range(n):
+                value = wide(load(row(block, rank), j))
+                over = value - middle
+                if rank >= count:
+                    under = middle - load(row(block, rank - count), j)
+                    value = if_less(over, under, value, 0.0)
+                    drawn = if_less(0.0, absolute(over - under), 0.0, over)
+                    ties = if_less(ties, drawn, drawn, ties)
+                if rank + count < n:
+                    value = if_less(load(row(block, rank + count), j) - middle, 0.0 - over, 0.0, value)
+                total += value
+            if total_of(ties) > 0:
+                # Those columns are summed again. The nearer values go first, then the lowest indices.
+                settled, places = filled(0.0), filled(np.float64(count))
+                for turn in range(2 * n):
+                    value = wide(load(row_of(rows, extra, index[g, turn - n * (turn >= n)]), start + j))
+                    gap = absolute(value - middle)
+                    if turn < n:
+                        wins = if_less(gap, ties, 1.0, 0.0)
+                    else:
+                        wins = if_less(0.0, absolute(gap - ties), 0.0, if_less(0.0, places, 1.0, 0.0))
+                    settled += if_less(0.0, wins, value, 0.0)
+                    places -= wins
+                total = if_less(0.0, ties, settled, total)
+            store(row(out, g), start + j, total * (1 / count))
 
 
 @parallel
 def merged_window(bounds: Array, forged: Array, count: int, out: Array) -> None:
-    for part in prange(PARTS):
-        _merged_part(bounds, forged, count, out, np.int64(part))
+    (batch, d), clamps = forged.shape, len(bounds) // 2
+    size, inverse = 4 * WIDTH, 1 / count
+    for task in prange(batch * -(-d // size)):
+        g, start = task % batch, task // batch * size
+        for j in range(start, start + size if start + size < d else d, LANES):
+            value, total = load(row(forged, g), j), filled(0.0)
+            for k in range(1, clamps + 1):
+                floor, ceiling = load(row(bounds, k), j), load(row(bounds, clamps + k), j)
+                raised = if_less(value, floor, floor, value)
+                total += if_less(ceiling, raised, ceiling, raised)
+            store(row(out, g), j, load(row(bounds, 0), j) + total * inverse)

@@ -3,13 +3,14 @@
 import os
 from functools import cache
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
 
 from . import _linear, _sorting
 from ._jit import PARTS, Array
+from ._networks import GROUP, merges
+from ._team import team
 from .table import Table
 
 # Products are taken in the rows' own precision, so the centre must lie among the rows.
@@ -21,13 +22,13 @@ np.empty(31 << 20, np.uint8)
 
 
 def follow_torch_threads() -> None:
-    """Give Numba as many threads as torch has. They take turns, so they share the cores."""
+    """Give the kernels as many threads as torch has. They take turns, so they share the cores."""
     _one_thread_after_a_fork()
-    count = torch.get_num_threads()
-    numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))  # pyright: ignore[reportAttributeAccessIssue]
-    # Numba's start resets the OpenMP pool that both use.
-    if torch.get_num_threads() != count:
-        torch.set_num_threads(count)
+    if (count := torch.get_num_threads()) != team.size:
+        team.resize(count)
+        # Numba's start resets the OpenMP pool that both use.
+        if torch.get_num_threads() != count:
+            torch.set_num_threads(count)
 
 
 @cache
@@ -92,24 +93,29 @@ def gram(rows: Tensor, extra: Tensor, centre: Tensor, points: int, lengths: Tens
     return torch.from_numpy(lower + np.tril(lower, -1).T)
 
 
-def _sort(table: Table, mode: int, low: int, high: int, height: int, h: int = 0) -> Tensor:
-    out = _rows_like(table.rows, height)
-    comparisons = _sorting.network(table.places.shape[1])
-    _sorting.sort_and_reduce(*map(_array, table), comparisons, mode, low, high, h, out.numpy())
-    return out
+def _merges(n: int, low: int, high: int) -> Array:
+    """What to merge so that ranks `low` to `high` − 1 of n are in place."""
+    return merges(-(-n // GROUP), max(low, 0) // GROUP, -(-min(high, n) // GROUP))
 
 
 def window_bounds(rows: Tensor, h: int, low: int, high: int) -> Tensor:
-    table = Table(rows, rows[:0], torch.arange(len(rows))[None])
-    return _sort(table, _sorting.BOUNDS, low, high, 1 + 2 * min(h, high - low), h)
+    out, values, n = _rows_like(rows, 1 + 2 * min(h, high - low)), _array(rows), len(rows)
+    _sorting.window(values, values, np.arange(n)[None], _merges(n, low - h, high), low, high, h, out.numpy())
+    return out
 
 
 def window_mean(table: Table, low: int, high: int) -> Tensor:
-    return _sort(table, _sorting.WINDOW, low, high, len(table.places))
+    batch, n = table.places.shape
+    out = _rows_like(table.rows, batch)
+    _sorting.window(*map(_array, table), _merges(n, low, high), low, high, 0, out.numpy())
+    return out
 
 
 def near_median_mean(table: Table, count: int) -> Tensor:
-    return _sort(table, _sorting.NEAR_MEDIAN, 0, count, len(table.places))
+    batch, n = table.places.shape
+    out = _rows_like(table.rows, batch)
+    _sorting.near_median(*map(_array, table), _merges(n, 0, n), count, out.numpy())
+    return out
 
 
 def merged_window_mean(bounds: Tensor, forged: Tensor, count: int) -> Tensor:

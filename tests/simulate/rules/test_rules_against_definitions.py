@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 
 from byzgame.simulate import aggregate
-from byzgame.simulate.kernels._sorting import network
+from byzgame.simulate.kernels._networks import network
 
 pytestmark = pytest.mark.usefixtures("back_end")
 # For the tests of what both back ends share.
