@@ -141,3 +141,7 @@ def filter_strip(
 
     whole = types.int64
     return types.void(image, taps, whole, filters, whole, whole, out, whole, whole), emit
+
+
+# The names under which `_products` builds on this file.
+_Memory, _intrinsic = Memory, intrinsic
