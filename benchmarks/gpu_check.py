@@ -58,7 +58,7 @@ def training_steps(device):
         trial = federation(model, device)
         runs = [Training(trial, "trmean", attack, evaluate=False) for attack in ("alie(z=1.5)", "label_flip")]
         for _ in range(2):
-            step_together(trial, runs)
+            step_together(runs)
         found[f"training {model}"] = torch.stack([run.parameters for run in runs]) - trial.network.initial
     return found
 

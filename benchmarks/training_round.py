@@ -115,7 +115,7 @@ def compare_grid(device, runs=32):
 
     def ours():
         for first in range(0, runs, together):
-            step_together(trial, grid[first : first + together])
+            step_together(grid[first : first + together])
 
     peers = {}
     if installed("byzfl"):

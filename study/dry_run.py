@@ -13,10 +13,12 @@ from ..analysis.results.record import BASELINE, grid_of
 from ..analysis.results.wording import count
 from ..simulate.attacks import Attack
 from ..simulate.attacks.lookahead import rounds_between_plans
+from ..simulate.core.repeatable import repeatable
 from ..simulate.training.federation import Federation
 from ..simulate.training.foresight import default_horizon
+from ..simulate.training.lockstep import Footprint, runs_at_once
 from ..simulate.training.run import Training
-from .execution.cell_results import CellResults, result_tables, tasks_for
+from .execution.cell_results import RUNS_IN_A_TASK, CellResults, result_tables, tasks_for
 from .execution.cells import Cell, Trial
 from .execution.progress import duration
 from .execution.store import Store
@@ -52,8 +54,8 @@ def preview(
     memory = max(map(worker_memory, prepared.plans))
     devices = local_devices(device, workers, memory)
     results, payoff_times, training_times = CellResults(Store(prepared.folder)), [], []
-    racing = False
-    with closing(ThisProcess(devices[0])) as here:
+    racing, on_a_card = False, []
+    with closing(ThisProcess(devices[0])) as here, repeatable(torch.device(devices[0])):
         torch.set_num_threads(1)
         for plan in prepared.plans:
             search = DefenseSearch(prepared, plan, here.device, results, exhaustive)
@@ -71,6 +73,8 @@ def preview(
             unmeasured, untrained = results.missing(payoff.values()), results.missing(runs.values())
             payoff_times += [probe.payoff_seconds(task.cells) for _, task in tasks_for(unmeasured)]
             training_times += [probe.training_seconds(cell) for _, cell in untrained]
+            if here.device != "cpu" and untrained:
+                on_a_card.append(probe.in_lockstep(min(len(untrained), RUNS_IN_A_TASK[here.device])))
             where, note = f"With {search.point.name}: " if plan.swept else "", ""
             if unknown and search.point.search == "race" and not search.point.fresh_seeds:
                 racing, note = True, " (the whole grid, of which the race trains a part)"
@@ -84,6 +88,9 @@ def preview(
     time_needed = f"{'up to ' if racing else ''}{duration(seconds)} on {count(len(devices), 'worker')}"
     yield f"Estimated time: {time_needed}, plus start-up and report"
     yield f"Estimated memory: {memory / 1e9:.1f} GB a worker, {len(devices) * memory / 1e9:.1f} GB in all"
+    if on_a_card:
+        needed, runs = max(on_a_card)
+        yield f"Estimated memory on each GPU: {needed / 1e9:.1f} GB, for {count(runs, 'run')} at a time"
 
 
 def _tally(missing: int, total: int) -> str:
@@ -119,6 +126,13 @@ class _Probe:
         self._full = Federation(plan.dataset, trial.setting, trial.seed, device)
         self._round_seconds: dict[tuple[str, str], float] = {}
         self._block_seconds: dict[tuple[tuple[str, str], ...], float] = {}
+
+    def in_lockstep(self, most: int) -> tuple[int, int]:
+        """The bytes that a card needs, and for how many runs."""
+        runs = min(most, runs_at_once(self._full))
+        return Footprint.of(self._plan.dataset, self._trial.setting, self._full.parameters).for_runs(
+            runs
+        ), runs
 
     def matrix(self) -> Matrix:
         plan = self._plan

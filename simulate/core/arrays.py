@@ -17,7 +17,7 @@ def _holds_tensors(values: Any) -> bool:
 
 
 def as_tensor(values: Any, what: str) -> Tensor:
-    """The values as they are, sharing their memory where possible."""
+    """The values, sharing their memory where possible. Apple's GPU has no float64, so they leave it."""
     try:
         if _holds_tensors(values):
             values = torch.stack(list(values))
@@ -27,7 +27,7 @@ def as_tensor(values: Any, what: str) -> Tensor:
         raise ValueError(f"{what} must be an array of real numbers, with rows of equal length") from None
     if values.is_complex():
         raise ValueError(f"{what} must be real numbers, not complex")
-    return values.detach()
+    return values.detach().cpu() if values.is_mps else values.detach()
 
 
 def as_rows(values: Any, what: str) -> Tensor:
@@ -50,10 +50,12 @@ def as_vector(values: Any, what: str, length: int, like: Tensor) -> Tensor:
 
 
 def same_kind(result: Tensor, given: Any) -> Any:
-    """A result in the library and dtype of the input. Whole numbers give float64."""
+    """A result in the library and dtype of the input. Whole numbers give float64, if the device has it."""
     sample = given[0] if _holds_tensors(given) else given
     if isinstance(sample, Tensor):
-        return result.to(sample.dtype) if sample.is_floating_point() else result
+        if sample.is_floating_point():
+            return result.to(sample)
+        return result.to(sample.new_empty(0, dtype=torch.float32)) if sample.is_mps else result
     return result.half().numpy() if getattr(sample, "dtype", None) == np.float16 else result.numpy()
 
 

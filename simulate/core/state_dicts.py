@@ -121,7 +121,7 @@ class Layout:
         """A state dict with the template's order, and each array of the template's kind, dtype and device."""
         values, state = self.pieces(vector) | dict(apart), {}
         for key, given in self._template.items():
-            tensor = values[key].to(self._tensors[key], copy=True)
+            tensor = values[key].to(given if isinstance(given, Tensor) else self._tensors[key], copy=True)
             state[key] = tensor if isinstance(given, Tensor) else tensor.numpy()
         return state
 

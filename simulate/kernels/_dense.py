@@ -9,7 +9,8 @@ import math
 
 import numpy as np
 
-from ._jit import Array, as_written, parallel, prange
+from ._arrays import zeros
+from ._jit import Array, inlined, parallel, prange
 from ._products import multiply, transpose
 from ._simd import STRIP
 
@@ -17,7 +18,7 @@ from ._simd import STRIP
 FORWARD, BOTH, BACK = range(3)
 
 
-@as_written
+@inlined
 def _forward(layers: Array, model: Array, inputs: Array, batch: int, values: Array, spare: Array) -> None:
     zero, one, nothing = np.int64(0), np.int64(1), np.float32(0)
     for k in range(len(layers)):
@@ -41,7 +42,7 @@ def _forward(layers: Array, model: Array, inputs: Array, batch: int, values: Arr
                 values[at] = floor if value < floor else value
 
 
-@as_written
+@inlined
 def _softmax_slopes(
     logits: Array, classes: int, batch: int, labels: Array, weights: Array, by_chance: bool
 ) -> None:
@@ -61,7 +62,7 @@ def _softmax_slopes(
         logits[true] = factor * (chance - np.float32(1))
 
 
-@as_written
+@inlined
 def _back(
     layers: Array,
     model: Array,
@@ -92,10 +93,9 @@ def _back(
             values[at] = signal if values[at] > 0 else nothing
 
 
-@as_written
-def some_clients(
-    first: int,
-    stop: int,
+@parallel
+def passes(
+    clients: int,
     stage: int,
     layers: Array,
     models: Array,
@@ -115,12 +115,9 @@ def some_clients(
     The others are flat. Clients take the `inputs` a batch at a time, and start again when they run out.
     """
     zero, width, classes, last = np.int64(0), layers[0, 0], layers[-1, 1], layers[-1, 4]
-    size = (last + classes) * batch + -(last + classes) * batch % 16
-    memory = np.empty(size + max(width * STRIP, last * batch) + 16, np.float32)
-    # Numba's arrays need not start on a cache line, which would split every widest load.
-    memory = memory[-np.int64(memory.ctypes.data) % 64 // 4 :]
-    spare, samples = memory[size:], len(inputs) // width
-    for g in range(first, stop):
+    memory = zeros((last + classes) * batch, inputs)
+    spare, samples = zeros(max(width * STRIP, last * batch), inputs), len(inputs) // width
+    for g in prange(clients):
         start = g * batch % samples
         count = min(batch, samples - start)
         model, own = models[g % len(models)], inputs[start * width :]
@@ -136,42 +133,3 @@ def some_clients(
         if stage == BOTH:
             _softmax_slopes(logits, classes, count, labels[start:], weights, by_chance)
         _back(layers, model, own, count, values, spare, rows[g], keep, upstream[g % len(upstream)])
-
-
-@parallel
-def all_clients(
-    clients: int,
-    parts: int,
-    stage: int,
-    layers: Array,
-    models: Array,
-    inputs: Array,
-    batch: int,
-    saved: Array,
-    ends: Array,
-    labels: Array,
-    weights: Array,
-    by_chance: bool,
-    rows: Array,
-    keep: float,
-    upstream: Array,
-) -> None:
-    for part in prange(parts):
-        first, stop = clients * np.int64(part) // parts, clients * (np.int64(part) + 1) // parts
-        some_clients(
-            first,
-            stop,
-            stage,
-            layers,
-            models,
-            inputs,
-            batch,
-            saved,
-            ends,
-            labels,
-            weights,
-            by_chance,
-            rows,
-            keep,
-            upstream,
-        )

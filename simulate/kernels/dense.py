@@ -143,14 +143,9 @@ class DenseLayers:
         softmax: tuple[Array, Array, bool] = (_NO_LABELS, _NO_VALUES, False),
     ) -> None:
         flat = np.ascontiguousarray(models.numpy()).reshape(-1, models.shape[-1])
-        arguments = (stage, self._table, flat, inputs.numpy().ravel(), batch, saved, ends.ravel(), *softmax)
-        arguments += (back[0], np.float32(back[1]), back[2])
-        # A client's numbers do not depend on the part that it falls in.
-        if (parts := min(clients, torch.get_num_threads())) == 1:
-            _dense.some_clients(0, clients, *arguments)
-        else:
-            cpu.follow_torch_threads()
-            _dense.all_clients(clients, parts, *arguments)
+        work = (clients, stage, self._table, flat, inputs.numpy().ravel(), batch, saved, ends.ravel())
+        cpu.follow_torch_threads()
+        _dense.passes(*work, *softmax, back[0], np.float32(back[1]), back[2])
 
     def _forward(self, models: Tensor, inputs: Tensor) -> list[Tensor]:
         """The input of each layer, and the last one's output."""

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
+from ..core.repeatable import changed
 from ..core.seeding import seeded
 from ..core.streams import Stream
 from ..data.task import CrossEntropy, Loss
@@ -83,7 +84,7 @@ class Network:
         if isinstance(self._path, ClosedForm):
             return functional_call(self.module, self.named(parameters), (inputs,))
         # cuDNN's recurrent layers refuse a backward pass in evaluation mode.
-        with torch.backends.cudnn.flags(enabled=False):
+        with changed(torch.backends.cudnn, "enabled", False):
             return self.outputs(parameters, inputs, buffers)
 
     def buffers_after(self, parameters: Tensor, inputs: Tensor, buffers: Views, noise: Stream) -> Views:

@@ -1,5 +1,6 @@
 """A group of clients: their batches, their gradients, and what they keep between rounds."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -86,3 +87,58 @@ class Clients:
         if self._setting.weight_decay:
             rows.add_(models, alpha=(1 - keep) * self._setting.weight_decay)
         return rows
+
+
+def updates_together(
+    groups: Sequence[Clients], models: Sequence[Tensor], members: Sequence[np.ndarray], round: int
+) -> Sequence[Tensor]:
+    """What `updates` gives for each group at its own model, from one pass over equally many members of each.
+
+    The groups' federations share their setting, their resident data and a pure network.
+    """
+    first, count = groups[0]._federation, len(members[0])
+    setting, runs = first.setting, list(zip(groups, members, strict=True))
+    stack = torch.stack(list(models))[:, None].expand(-1, count, -1).reshape(len(groups) * count, -1)
+
+    def gradients(models: Tensor, step: int, into: Tensor | None = None, keep: float = 0.0) -> Tensor:
+        index = np.concatenate([group._federation.drawn(own, round, step) for group, own in runs])
+        inputs, labels = first.data.samples_at(index)
+        for (group, own), *batches in zip(runs, inputs.split(count), labels.split(count), strict=True):
+            if group.poisoning:
+                group._federation.poison(batches[0], batches[1], own, group.poisoning)
+        rows = torch.zeros_like(stack) if into is None else into
+        first.network.blend_gradients(models, inputs, labels, rows, keep)
+        return rows.add_(models, alpha=(1 - keep) * setting.weight_decay) if setting.weight_decay else rows
+
+    places = [own - group._first for group, own in runs]
+    started = np.concatenate([group.started[own] for group, own in zip(groups, places, strict=True)])
+    states = [group.kept for group in groups]
+    # With no index, every client takes part, or none keeps anything.
+    sampled = groups[0].remembers and count < len(groups[0].started)
+    index = first.data.tensor(np.stack(places)) if sampled else None
+    kept = _gathered(states, index) if groups[0].remembers else stack[:, :0]
+    blend = partial(gradients, stack, 0, kept)
+    work = LocalWork(stack, gradients, kept, started, setting.learning_rate, setting.momentum, blend)
+    sent, kept = setting.client_algorithm.updates(work)
+    if groups[0].remembers:
+        _scatter(states, index, kept.split(count))
+    for group, own in zip(groups, places, strict=True):
+        group.started[own] = True
+    return sent.split(count)
+
+
+def _gathered(states: list[Tensor], index: Tensor | None) -> Tensor:
+    if index is None:
+        return torch.cat(states)
+    rows = states[0].new_empty(*index.shape, states[0].shape[1])
+    for state, places, own in zip(states, index, rows, strict=True):
+        torch.index_select(state, 0, places, out=own)
+    return rows.flatten(0, 1)
+
+
+def _scatter(states: list[Tensor], index: Tensor | None, rows: Sequence[Tensor]) -> None:
+    if index is None:
+        torch._foreach_copy_(states, list(rows))
+        return
+    for state, places, own in zip(states, index, rows, strict=True):
+        state.index_copy_(0, places, own)

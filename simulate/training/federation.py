@@ -1,6 +1,5 @@
 """The data split, the attackers, the sampled clients and the initial model for one seed."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,9 +8,9 @@ import torch
 from torch import Tensor
 
 from ..core.streams import Stream
-from ..data.categories import OneHotRows
 from ..data.dataset import Dataset
 from ..data.poisoning import Poisoning
+from ..data.resident import Resident
 from ..data.samples import evenly_mixed, first_of_each, with_first
 from ..data.splits import Natural, Split
 from ..models.built_in import Model
@@ -23,8 +22,6 @@ from .setting import Setting
 POOLED_SAMPLES = 1024
 # All runs draw the same batches, so their places are kept, up to this many bytes.
 _KEPT_DRAWS = 1 << 23
-# NumPy fetches fewer numbers than this sooner than torch's threads do.
-_SHARED_BETWEEN_THREADS = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -81,15 +78,10 @@ class Federation:
         self.sizes = np.array([len(shard) for shard in self.shards])
         self._hold(self.shards + self._root_shards(classes, validation, root))
         self._drawn: dict[tuple[int, int, bytes], np.ndarray] = {}
-        self._room_for_draws, self.input_size = _KEPT_DRAWS, math.prod(dataset.shape)
+        self._room_for_draws = _KEPT_DRAWS
 
-        train, test = dataset.standardised
-        self._inputs = train if isinstance(train, OneHotRows) else self._resident(train)
-        labels = dataset.scaled_labels(dataset.train_labels)
-        self._labels = self._resident(labels)
-        self.validation = self._resident(train[validation]), self._resident(labels[validation])
-        self.root = self._resident(train[root]), self._resident(labels[root])
-        self.test = self._resident(test), self._resident(dataset.scaled_labels(dataset.test_labels))
+        self.data = data = Resident.of(dataset, self.device)
+        self.validation, self.root, self.test = data.samples_at(validation), data.samples_at(root), data.test
         # Metrics take the labels as they are stored, and losses take them scaled.
         self.scored_sets = [
             (self.validation[0], dataset.train_labels[validation]),
@@ -98,7 +90,7 @@ class Federation:
         module = Model.parse(setting.model).build(
             dataset.shape, self.task.widths[0], self.stream.child("model")
         )
-        example = torch.tensor(train[: min(2, setting.batch_size)])
+        example = torch.tensor(dataset.standardised[0][: min(2, setting.batch_size)])
         self.network = Network(module, self.device, example, self.task.loss)
         self.parameters = len(self.network.initial)
 
@@ -140,21 +132,6 @@ class Federation:
         classes = range(first + 1, first + 1 + len(self._class_shares))
         return RootPools(range(first, first + 1), classes, self._class_shares, samples)
 
-    def _resident(self, array: np.ndarray) -> Tensor:
-        return torch.as_tensor(array, device=self.device)
-
-    def samples_at(self, index: np.ndarray) -> tuple[Tensor, Tensor]:
-        """Copies of the training set's inputs and labels at these places."""
-        inputs, labels = self._inputs, self._labels
-        if isinstance(inputs, OneHotRows):
-            return self._resident(inputs[index]), labels[self._resident(index)]
-        if inputs.is_cpu and index.size * self.input_size < _SHARED_BETWEEN_THREADS:
-            return torch.from_numpy(inputs.numpy().take(index, 0)), torch.from_numpy(
-                labels.numpy().take(index)
-            )
-        places = self._resident(index)
-        return inputs.index_select(0, places.flatten()).unflatten(0, index.shape), labels[places]
-
     def sample(self, round: int) -> np.ndarray:
         """The members that take part in a round, in order."""
         clients, n = self.setting.clients, self.setting.n
@@ -179,11 +156,15 @@ class Federation:
         self, members: np.ndarray, round: int, step: int, poisoning: str | None = None
     ) -> tuple[Tensor, Tensor]:
         """A batch for each member. The attackers apply the `poisoning`."""
-        inputs, labels = self.samples_at(self.drawn(members, round, step))
+        inputs, labels = self.data.samples_at(self.drawn(members, round, step))
         if poisoning:
-            own = slice(int(np.searchsorted(members, self.honest)), None)
-            inputs[own], labels[own] = Poisoning.parse(poisoning).apply(inputs[own], labels[own], self.task)
+            self.poison(inputs, labels, members, poisoning)
         return inputs, labels
+
+    def poison(self, inputs: Tensor, labels: Tensor, members: np.ndarray, poisoning: str) -> None:
+        """Change the attackers' part of the members' batches in place."""
+        own = slice(int(np.searchsorted(members, self.honest)), None)
+        inputs[own], labels[own] = Poisoning.parse(poisoning).apply(inputs[own], labels[own], self.task)
 
     @cached_property
     def attackers_samples(self) -> tuple[Tensor, Tensor]:
@@ -196,7 +177,7 @@ class Federation:
             .numpy()
             .choice(own, POOLED_SAMPLES, p=chances / chances.sum())
         )
-        return self.samples_at(drawn)
+        return self.data.samples_at(drawn)
 
     def label_counts(self) -> np.ndarray:
         """clients × classes: how many samples of each class each client holds."""
@@ -209,6 +190,6 @@ class Federation:
         inputs = self.validation[0]
         for step in range(self.setting.local_steps or 1):
             stream = self.stream.child("buffers", round, step)
-            index = self._resident(stream.numpy().integers(len(inputs), size=self.setting.batch_size))
+            index = self.data.tensor(stream.numpy().integers(len(inputs), size=self.setting.batch_size))
             buffers = self.network.buffers_after(parameters, inputs[index], buffers, stream)
         return buffers

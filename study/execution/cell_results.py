@@ -1,5 +1,6 @@
 """Getting each cell's result: from the store if it is there, and otherwise from a worker."""
 
+import logging
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -8,6 +9,7 @@ from dataclasses import replace
 import pandas as pd
 
 from ...analysis.results.record import COLUMNS, measured_columns, table_of, with_scores
+from ...simulate.training.lockstep import shares_network_across_seeds
 from ..planning.plan import PointPlan
 from .cells import Cell, Result, Trial
 from .progress import Progress
@@ -28,6 +30,7 @@ class CellResults:
         self._store = store
         self._results: dict[str, Result] = {}
         self._errors: dict[str, str] = {}
+        self._noticed: set[str] = set()
 
     def missing(self, wanted: Wanted) -> list[tuple[PointPlan, Cell]]:
         """Load what is stored, and return the rest, each cell once. A cell that failed is not tried twice."""
@@ -71,11 +74,18 @@ class CellResults:
                     plan, task = running.pop(future)
                     reply = _reply(future, task)
                     self._keep(task, reply)
+                    self._tell(reply.notices)
                     ended = reply.results.keys() | reply.errors.keys()
                     advance(reply.shares_done | dict.fromkeys(ended, 1.0))
                     if left := [cell for cell in task.cells if cell.key not in ended]:
                         # Begun runs go first, so that few checkpoints are on disk at a time.
                         waiting.appendleft((plan, replace(task, cells=left)))
+
+    def _tell(self, notices: list[str]) -> None:
+        for notice in notices:
+            if notice not in self._noticed:
+                self._noticed.add(notice)
+                logging.getLogger("byzgame").warning(notice)
 
     def _with_checkpoints(self, task: Task) -> Task:
         if isinstance(task, PayoffTask):
@@ -130,14 +140,36 @@ def tasks_for(missing: Wanted) -> list[tuple[PointPlan, Task]]:
     tasks: list[tuple[PointPlan, Task]] = []
     blocks: dict[tuple[PointPlan, Trial, str], list[Cell]] = defaultdict(list)
     for plan, cell in missing:
+        trial = cell.trial
+        if cell.kind == "training" and _across_seeds(trial):
+            trial = replace(trial, seed=0)
         # α and the harm are measured in one pass over the same rounds.
-        blocks[plan, cell.trial, "payoff" if cell.harm else cell.kind].append(cell)
+        blocks[plan, trial, "payoff" if cell.harm else cell.kind].append(cell)
     for (plan, trial, kind), cells in blocks.items():
         if kind != "training":
             tasks += [(plan, PayoffTask(rectangle)) for rectangle in _rectangles(cells)]
         else:
             size, seconds = RUNS_IN_A_TASK[trial.device], plan.study.training.checkpoint_seconds
-            tasks += [(plan, TrainingTask(cells[i : i + size], seconds)) for i in range(0, len(cells), size)]
+            tasks += [(plan, TrainingTask(runs, seconds)) for runs in _packed(cells, size)]
+    return tasks
+
+
+def _across_seeds(trial: Trial) -> bool:
+    return RUNS_IN_A_TASK[trial.device] > 1 and shares_network_across_seeds(trial.setting)
+
+
+def _packed(cells: list[Cell], size: int) -> list[list[Cell]]:
+    """The seeds of one rule and attack stay together where they can, since they share more than gradients."""
+    pairs, tasks = defaultdict(list), []
+    for cell in cells:
+        pairs[cell.rule, cell.attack].append(cell)
+    for seeds in pairs.values():
+        for start in range(0, len(seeds), size):
+            runs = seeds[start : start + size]
+            if tasks and len(tasks[-1]) + len(runs) <= size:
+                tasks[-1] += runs
+            else:
+                tasks.append(runs)
     return tasks
 
 

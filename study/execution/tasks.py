@@ -1,10 +1,10 @@
 """What a worker does. Tasks return their results and write nothing, so workers need no shared disk."""
 
+import gc
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,6 +12,8 @@ import torch
 from ...analysis.results.record import measured_columns
 from ...simulate.attacks import parse_attack
 from ...simulate.attacks.scene import Round
+from ...simulate.core.devices import out_of_device_memory
+from ...simulate.core.repeatable import repeatable
 from ...simulate.data.dataset import Dataset
 from ...simulate.payoff import measure_payoff
 from ...simulate.plugins import install
@@ -20,17 +22,19 @@ from ...simulate.training.federation import Federation
 from ...simulate.training.lockstep import runs_at_once, step_together
 from ...simulate.training.run import Training, TrainingResult
 from ...simulate.training.trajectory import clean_rounds
-from .cells import ATTACKED_RUN, VERSION, Cell, Result, Trial
+from .cells import ATTACKED_RUN, VERSION, Cell, Result
+from .held import HELD
 
 State = dict[str, np.ndarray]
 COUNTS = ("diverged_at", "rounds_over_f", "dropped_updates")
+_ONE_BY_ONE = "The GPU ran out of memory, so these payoff cells are measured one at a time."
 
 
 @dataclass(frozen=True)
 class Reply:
     """By cell key: a result, an error, or the state of a training run that is not over yet.
 
-    A result may come with the content of its model's file.
+    A result may come with the content of its model's file. The `notices` are for the user.
     """
 
     results: dict[str, Result] = field(default_factory=dict)
@@ -38,6 +42,7 @@ class Reply:
     states: dict[str, State] = field(default_factory=dict)
     shares_done: dict[str, float] = field(default_factory=dict)
     models: dict[str, bytes] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -65,9 +70,10 @@ class PayoffTask:
         )
         try:
             return Reply(_measure(self.cells, trajectory()))
-        except Exception:
-            # Measured one by one, only the cells at fault are lost.
-            rounds, reply = list(trajectory()), Reply()
+        except Exception as error:
+            reply = Reply(notices=[_ONE_BY_ONE] if out_of_device_memory(error) else [])
+        # Measured one by one, only the cells at fault are lost.
+        rounds = list(trajectory())
         for cell in self.cells:
             try:
                 reply.results.update(_measure([cell], rounds))
@@ -95,7 +101,7 @@ def _measure(cells: list[Cell], rounds: Iterable[Round]) -> dict[str, Result]:
 
 @dataclass(frozen=True)
 class TrainingTask:
-    """About `seconds` of some training runs of one trial, going on from their `states`.
+    """About `seconds` of some training runs of one setting, going on from their `states`.
 
     As many of the runs as fit on the device advance together. The others are left for a later task.
     """
@@ -104,25 +110,46 @@ class TrainingTask:
     seconds: float
     states: dict[str, State] = field(default_factory=dict)
 
-    def run(self, federation: Federation) -> Reply:
-        cells, reply = self.cells[: runs_at_once(federation)], Reply()
-        if len(cells) > 1:
-            # If the group fails, its runs go one by one, and only those at fault are lost.
-            with suppress(Exception):
-                self._advance(federation, cells, reply)
-                return reply
+    def run(self, dataset: Dataset, device: str) -> Reply:
+        trial, notices = self.cells[0].trial, []
+        place = trial.data, trial.setting, device
+        most = runs_at_once(HELD.federations([trial], dataset, device, keep_others=len(self.cells) > 1)[0])
+        cells = self.cells[: min(most, HELD.runs_that_fit.get(place, most))]
+        while len(cells) > 1:
+            try:
+                return replace(self._advance(cells, dataset, device), notices=notices)
+            except Exception as error:
+                if not out_of_device_memory(error):
+                    break
+            # The runs start again from their checkpoints, so nothing that was stored is lost.
+            cells = cells[: len(cells) // 2]
+            HELD.runs_that_fit[place], notices = len(cells), [_fewer_runs(len(cells))]
+            _free_the_device()
+        # Once a group has failed, its runs go one by one, and only those at fault are lost.
+        reply = Reply(notices=notices)
         for cell in cells:
             try:
-                self._advance(federation, [cell], reply)
+                self._advance([cell], dataset, device, reply)
             except Exception as error:
                 reply.errors[cell.key] = describe(error)
+                if out_of_device_memory(error):
+                    # This run is too large by itself, which says nothing about the others.
+                    HELD.runs_that_fit.pop(place, None)
+                    notices.clear()
         return reply
 
-    def _advance(self, federation: Federation, cells: list[Cell], reply: Reply) -> None:
-        runs = [Training(federation, cell.rule, cell.attack, self.states.get(cell.key)) for cell in cells]
+    def _advance(self, cells: list[Cell], dataset: Dataset, device: str, reply: Reply | None = None) -> Reply:
+        federations, reply = (
+            HELD.federations([cell.trial for cell in cells], dataset, device),
+            reply or Reply(),
+        )
+        runs = [
+            Training(federation, cell.rule, cell.attack, self.states.get(cell.key))
+            for federation, cell in zip(federations, cells, strict=True)
+        ]
         deadline = time.monotonic() + self.seconds
         while not all(run.finished for run in runs):
-            step_together(federation, runs)
+            step_together(runs)
             if time.monotonic() >= deadline:
                 break
         for cell, run in zip(cells, runs, strict=True):
@@ -132,7 +159,18 @@ class TrainingTask:
                 reply.results[cell.key] = _stored(run.result())
             else:
                 reply.states[cell.key] = run.state()
-                reply.shares_done[cell.key] = run.round / federation.setting.rounds
+                reply.shares_done[cell.key] = run.round / cell.trial.setting.rounds
+        return reply
+
+
+def _fewer_runs(count: int) -> str:
+    return f"The GPU ran out of memory, so runs now advance {count} at a time. No result is lost."
+
+
+def _free_the_device() -> None:
+    """A failed pass's tensors may hang in reference cycles."""
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def _stored(end: TrainingResult) -> Result:
@@ -157,14 +195,18 @@ def perform(task: Task, dataset: Dataset, device: str) -> Reply:
         if any(replace(cell).revisions != cell.revisions for cell in task.cells):
             return failure(task, "the worker has other revisions of byzgame's methods. Install the same.")
         torch.set_num_threads(1)
-        return task.run(federation_of(trial, dataset, device))
+        with repeatable(torch.device(device)) as unrepeatable:
+            if isinstance(task, TrainingTask):
+                reply = task.run(dataset, device)
+            else:
+                reply = task.run(*HELD.federations([trial], dataset, device))
     except Exception as error:
         return failure(task, describe(error))
-
-
-@lru_cache(maxsize=1)
-def federation_of(trial: Trial, dataset: Dataset, device: str) -> Federation:
-    return Federation(dataset, trial.setting, trial.seed, device)
+    reply.notices.extend(
+        f"PyTorch has no deterministic form of {name}, so these results may not repeat bit for bit."
+        for name in sorted(unrepeatable)
+    )
+    return reply
 
 
 def failure(task: Task, message: str) -> Reply:

@@ -17,8 +17,9 @@ import torch
 from ...simulate.core.devices import resolve_device
 from ...simulate.data.dataset import Dataset
 from ..planning.memory import check_fits
+from .held import HELD
 from .parcel import Parcel, Shared
-from .tasks import Reply, Task, failure, federation_of, perform
+from .tasks import Reply, Task, failure, perform
 
 ATTEMPTS = 3
 MAX_WORKERS = 1024
@@ -78,7 +79,7 @@ class ThisProcess:
         return future
 
     def close(self) -> None:
-        federation_of.cache_clear()
+        HELD.clear()
         torch.set_num_threads(self._threads)
 
 

@@ -7,7 +7,7 @@ import torch
 
 from ...simulate.geometry.updates import COPIES_OF_A_ROUND
 from ...simulate.models.built_in import Model
-from ...simulate.training.foresight import default_horizon
+from ...simulate.training.lockstep import foreseen_models
 from .plan import PointPlan
 
 # Python with torch, Numba and pandas loaded.
@@ -29,8 +29,7 @@ def worker_memory(plan: PointPlan) -> int:
     rows = round(COPIES_OF_A_ROUND * setting.n) + (COPIES_OF_CLIENTS * setting.clients if keeps else 0)
     if any(rule.needs_class_roots for rule in plan.rules):  # The server's, and the attackers' guess at them.
         rows += 2 * COPIES_OF_CLIENTS * min(dataset.classes, setting.root_samples)
-    # An attacker who looks ahead keeps a model and a gradient for each step that it foresees.
-    rows += 2 * default_horizon(setting) * (setting.local_steps or 1)
+    rows += foreseen_models(setting)
     # Places in the data are drawn for every client, and the samples are fetched for those of the round.
     batches = setting.batch_size * (8 * setting.clients + 4 * setting.n * math.prod(dataset.shape))
     pairs = BYTES_FOR_A_PAIR * setting.n**2

@@ -1,5 +1,6 @@
 """`creep` and `tilt`, what attackers know of the root data, and users' rules that keep state."""
 
+import copy
 from dataclasses import replace
 from pathlib import Path
 
@@ -52,8 +53,8 @@ def test_an_attacker_who_lacks_the_root_data_sends_the_same_whatever_it_is(digit
     def first_model(knows_root, shift):
         federation = Federation(digits, replace(SMALL, knows_root=knows_root), 0)
         root = federation.shards[federation.server]
-        federation._inputs = federation._inputs.clone()
-        federation._inputs[root] += shift
+        federation.data = copy.deepcopy(federation.data)
+        federation.data._inputs[root] += shift
         # The mean has no use for root data, so only the attackers can pass on a change in it.
         return train(federation, "mean", attack.replace("F", "projected_root"), until=1).parameters
 

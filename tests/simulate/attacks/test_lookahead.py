@@ -1,5 +1,6 @@
 """The attacker who plans ahead: what it foresees, what it gets through, and what it may read."""
 
+import copy
 import io
 from dataclasses import replace
 from types import SimpleNamespace
@@ -163,9 +164,9 @@ def test_it_reads_no_data_but_the_attackers_and_never_the_servers_draw(digits, k
     # Against a rule that uses root data it gets the server's update, and never the samples behind it.
     views = RootView(rows.mean(0)), None
     root = SimpleNamespace(views=lambda *_: views)
-    others = np.setdiff1d(np.arange(len(blind._labels)), np.concatenate(blind.shards[14:16]))
-    blind._inputs, blind._labels = blind._inputs.clone(), blind._labels.clone()
-    blind._inputs[others], blind._labels[others] = torch.nan, 99
+    others = np.setdiff1d(np.arange(len(digits.train_labels)), np.concatenate(blind.shards[14:16]))
+    blind.data = copy.deepcopy(blind.data)
+    blind.data._inputs[others], blind.data._labels[others] = torch.nan, 99
     blind.root = blind.validation = blind.test = None
 
     def forged(federation, rows):

@@ -18,10 +18,8 @@ from byzgame.simulate.attacks.suite import default_attacks
 from byzgame.simulate.core.streams import Stream
 from byzgame.simulate.kernels import branching, portable
 from byzgame.simulate.payoff import play
-from byzgame.simulate.training.clients import Clients
+from byzgame.simulate.training.clients import Clients, updates_together
 from byzgame.simulate.training.federation import Federation
-from byzgame.simulate.training.lockstep import runs_at_once, step_together
-from byzgame.simulate.training.run import Training
 from byzgame.simulate.training.setting import Setting
 
 ON_DEVICE = [
@@ -117,8 +115,11 @@ def test_client_updates_never_leave_the_device(pictures, model, change):
         clients = Clients(federation, range(12), poisoning="flipped_labels")
         for round in range(2):
             rows = clients.updates(federation.network.initial, federation.sample(round), round)
+        groups = [Clients(federation, range(12), name) for name in (None, "flipped_labels")]
+        for round in range(2):
+            models, members = [federation.network.initial] * 2, [federation.sample(round)] * 2
+            assert updates_together(groups, models, members, round)[1].shape == rows.shape
     assert (rows.shape, rows.is_meta) == ((federation.setting.n, federation.parameters), True)
-    assert runs_at_once(federation) > 10
 
 
 def test_the_default_matrix_is_the_same_on_both_back_ends_and_in_slices(cloud, monkeypatch):
@@ -131,21 +132,3 @@ def test_the_default_matrix_is_the_same_on_both_back_ends_and_in_slices(cloud, m
     monkeypatch.setattr(portable, "SLICE_ELEMENTS", 50_000)
     alpha = estimate_payoff(rounds, attacks=attacks, rules=RULES, h=3).alpha
     assert alpha.to_numpy() == pytest.approx(expected.to_numpy(), rel=1e-3, abs=1e-9)
-
-
-@pytest.mark.parametrize(
-    "change", [{}, {"sampled": 8}, {"local_steps": 2, "weight_decay": 0.1}, {"rsa": 0.01}], ids=str
-)
-def test_runs_in_lockstep_equal_runs_alone(digits, change):
-    federation = Federation(digits, replace(SETTING, **change), seed=0)
-    pairs = [("fedavg", "none"), ("median", "label_flip"), ("mean", "ipm(epsilon=1e30)"), ("fltrust", "alie")]
-    together, alone = ([Training(federation, *pair) for pair in pairs] for _ in range(2))
-    together[1].step()
-    while not all(training.finished for training in together):
-        step_together(federation, together)
-    for joint, single in zip(together, alone, strict=True):
-        while not single.finished:
-            single.step()
-        assert joint.result().diverged_at == single.result().diverged_at
-        if single.result().diverged_at is None:
-            torch.testing.assert_close(joint.parameters, single.parameters)

@@ -175,8 +175,8 @@ def test_attackers_have_no_say_in_the_buffers(digits):
     def buffers(poisoned=None):
         federation = federation_of(normalised, digits, rounds=3)
         if poisoned is not None:
-            federation._inputs = federation._inputs.clone()
-            federation._inputs[federation.shards[poisoned]] = 1e6
+            federation.data = copy.deepcopy(federation.data)
+            federation.data._inputs[federation.shards[poisoned]] = 1e6
         # The attacker's updates are dropped, so only the buffers could carry its poison.
         return torch.cat([each.flatten() for each in train(federation, "median", "nan").buffers.values()])
 
