@@ -20,8 +20,12 @@ intrinsic = cast(Compiler, extending.intrinsic)
 INDEX = ir.IntType(64)
 
 
+def _item_bytes(context: Any, kind: Any) -> Any:
+    return INDEX(context.get_abi_sizeof(context.get_data_type(kind.dtype)))
+
+
 def _array(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any], owner: Any = None) -> Any:
-    array, strides = context.make_array(kind)(context, builder), [INDEX(kind.dtype.bitwidth // 8)]
+    array, strides = context.make_array(kind)(context, builder), [_item_bytes(context, kind)]
     for side in shape[:0:-1]:
         strides.insert(0, builder.mul(strides[0], side))
     populate_array(array, builder.bitcast(data, array.data.type), shape, strides, strides[-1], owner)
@@ -64,7 +68,7 @@ def row_of(_: Any, rows: Any, extra: Any, i: Any) -> Any:
 
 def _zeros(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     kind, shape = signature.return_type, list(arguments[:-1])
-    size = INDEX(kind.dtype.bitwidth // 8)
+    size = _item_bytes(context, kind)
     for side in shape:
         size = builder.mul(size, side)
     owner = context.nrt.meminfo_alloc_aligned(builder, size, 64)

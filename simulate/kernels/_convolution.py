@@ -6,7 +6,8 @@ however few channels there are. Filters are groups × taps × FILTERS.
 
 import numpy as np
 
-from ._jit import Array, as_written, parallel, prange, serial
+from ._arrays import Array, zeros
+from ._jit import as_written, inlined, parallel, prange, serial
 from ._simd import FILTERS, STRIP, TILE_COLUMNS, TILE_ROWS, filter_strip, tile_products
 
 # In place of the corner that won a pooling window, where ReLU then gave 0.
@@ -16,14 +17,14 @@ _SILENT = 4
 @as_written
 def _starts(channels: int, height: int, width: int, samples: int, size: int) -> Array:
     """Where each tap of a size × size filter reads, from its first corner; then zeros, for the last tile."""
-    starts = np.zeros(channels * size * size + TILE_ROWS, np.int64)
+    starts = zeros(channels * size * size + TILE_ROWS, np.int64)
     for tap in range(channels * size * size):
         channel, y, x = tap // (size * size), tap // size % size, tap % size
         starts[tap] = ((channel * height + y) * width + x) * samples
     return starts
 
 
-@as_written
+@inlined
 def _filter_row(image: Array, taps: Array, y: int, filters: Array, out: Array) -> None:
     """Row y of every output channel, as the rows of `out`."""
     run, start = out.shape[1], y * image.shape[2] * image.shape[3]
@@ -33,33 +34,28 @@ def _filter_row(image: Array, taps: Array, y: int, filters: Array, out: Array) -
             filter_strip(image, taps, start + j, weights, FILTERS, 1, out, group * FILTERS * run + j, run)
 
 
-@as_written
-def _forward_one(image: Array, filters: Array, bias: Array, size: int, out: Array, corners: Array) -> None:
-    channels, height, width, samples = image.shape
-    taps = _starts(channels, height, width, samples, size)[:-TILE_ROWS]
-    rows = np.empty((2, len(filters) * FILTERS, 2 * out.shape[2] * samples), image.dtype)
-    for y in range(out.shape[1]):
-        _filter_row(image, taps, 2 * y, filters, rows[0])
-        _filter_row(image, taps, 2 * y + 1, filters, rows[1])
-        windows = rows.reshape(2, rows.shape[1], out.shape[2], 2, samples)
-        for o in range(len(bias)):
-            shift, zero = bias[o], np.float32(0)
-            for x in range(out.shape[2]):
-                for s in range(samples):
-                    a, b = windows[0, o, x, 0, s], windows[0, o, x, 1, s]
-                    c, d = windows[1, o, x, 0, s], windows[1, o, x, 1, s]
-                    top, bottom = (b if b > a else a), (d if d > c else c)
-                    value = (bottom if bottom > top else top) + shift
-                    corner = np.int32(2 + (d > c)) if bottom > top else np.int32(b > a)
-                    out[o, y, x, s] = zero if value <= zero else value
-                    corners[o, y, x, s] = np.int32(_SILENT) if value <= zero else corner
-
-
 @parallel
 def forward(images: Array, filters: Array, biases: Array, size: int, out: Array, corners: Array) -> None:
     for g in prange(len(images)):
-        own = np.int64(g) % len(filters)
-        _forward_one(images[g], filters[own], biases[own], size, out[g], corners[g])
+        image, own, bias = images[g], filters[g % len(filters)], biases[g % len(filters)]
+        channels, height, width, samples = image.shape
+        taps = _starts(channels, height, width, samples, size)[:-TILE_ROWS]
+        rows = np.empty((2, len(own) * FILTERS, 2 * out.shape[3] * samples), image.dtype)
+        for y in range(out.shape[2]):
+            _filter_row(image, taps, 2 * y, own, rows[0])
+            _filter_row(image, taps, 2 * y + 1, own, rows[1])
+            windows = rows.reshape(2, rows.shape[1], out.shape[3], 2, samples)
+            for o in range(len(bias)):
+                shift, zero = bias[o], np.float32(0)
+                for x in range(out.shape[3]):
+                    for s in range(samples):
+                        a, b = windows[0, o, x, 0, s], windows[0, o, x, 1, s]
+                        c, d = windows[1, o, x, 0, s], windows[1, o, x, 1, s]
+                        top, bottom = (b if b > a else a), (d if d > c else c)
+                        value = (bottom if bottom > top else top) + shift
+                        corner = np.int32(2 + (d > c)) if bottom > top else np.int32(b > a)
+                        out[g, o, y, x, s] = zero if value <= zero else value
+                        corners[g, o, y, x, s] = np.int32(_SILENT) if value <= zero else corner
 
 
 @serial
@@ -92,27 +88,6 @@ def _filter_gradient(image: Array, spread: Array, margin: int, size: int, out: A
                     out[o + cell % TILE_COLUMNS, tap + cell // TILE_COLUMNS] += products[cell]
 
 
-@as_written
-def _backward_one(
-    image: Array,
-    signal: Array,
-    corners: Array,
-    mirrored: Array,
-    size: int,
-    margin: int,
-    out: Array,
-    upstream: Array,
-) -> None:
-    samples, border = image.shape[3], 2 * margin - size + 1
-    height, width = image.shape[1] + border, image.shape[2] + border
-    spread = np.zeros((len(signal), height, width, samples), image.dtype)
-    _unpool(signal, corners, margin, spread, out[:, -1])
-    _filter_gradient(image, spread, margin, size, out)
-    taps = _starts(len(spread), height, width, samples, size)[:-TILE_ROWS]
-    for y in range(len(upstream)):
-        _filter_row(spread, taps, y, mirrored, upstream[y])
-
-
 @parallel
 def backward(
     images: Array,
@@ -126,5 +101,12 @@ def backward(
 ) -> None:
     """Fill `out` with each client's filter gradients, the bias last, and any `upstream` with its input's."""
     for g in prange(len(images)):
-        own = mirrored[np.int64(g) % len(mirrored)]
-        _backward_one(images[g], signals[g], corners[g], own, size, margin, out[g], upstream[g])
+        image, signal, own = images[g], signals[g], mirrored[g % len(mirrored)]
+        samples, border = image.shape[3], 2 * margin - size + 1
+        height, width = image.shape[1] + border, image.shape[2] + border
+        spread = np.zeros((len(signal), height, width, samples), image.dtype)
+        _unpool(signal, corners[g], margin, spread, out[g, :, -1])
+        _filter_gradient(image, spread, margin, size, out[g])
+        taps = _starts(len(spread), height, width, samples, size)[:-TILE_ROWS]
+        for y in range(upstream.shape[1]):
+            _filter_row(spread, taps, y, own, upstream[g, y])

@@ -9,6 +9,7 @@ from typing import Any, cast
 import numba
 
 from ._arrays import Array, Compiler, aligned_zeros, row_of
+from ._notice import announce_compilation
 from ._team import next_piece, team
 
 __all__ = ["Array", "Compiler", "aligned_zeros", "row_of"]
@@ -19,6 +20,8 @@ _REORDER = {"reassoc", "contract", "nsz"}
 _TOOLS = {"_arrays", "_jit", "_lanes", "_networks", "_simd", "_team"}
 _FILES = [file for file in sorted(Path(__file__).parent.glob("*.py")) if file.stem in _TOOLS]
 _EDITION = zlib.crc32(b"".join(file.read_bytes() for file in _FILES))
+
+announce_compilation()
 
 
 def _compiler(**options: Any) -> Compiler:

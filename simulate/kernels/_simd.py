@@ -17,6 +17,8 @@ VECTOR_BYTES = 64 if "+avx512f" in codegen.get_host_cpu_features() else 32
 # In both kinds of tile, twelve running sums and their operands fill the sixteen vector registers of AVX2.
 TILE_ROWS, TILE_COLUMNS = 4, 3
 FILTERS, STRIP = 6, VECTOR_BYTES // 2
+# AVX-512 has registers to spare.
+GRAM_COLUMNS = 4 if VECTOR_BYTES == 64 else TILE_COLUMNS
 
 
 def splat(builder: Any, value: Any, lanes: int) -> Any:
@@ -95,6 +97,35 @@ def prefetch(_: Any, row: Any, column: Any, count: Any) -> Any:
     return types.void(row, types.int64, count), emit
 
 
+def _tile(builder: Any, left: Memory, rows: Any, right: Memory, columns: Any, length: Any) -> list[list[Any]]:
+    """For runs that begin at `rows` and `columns`, vectors whose lanes add up to the inner products."""
+    sums = _running_sums(builder, left.vector, len(rows), len(columns))
+    with cgutils.for_range_slice(builder, INDEX(0), length, INDEX(left.lanes)) as (at, _):
+        rights = [right.load(start, at) for start in columns]
+        for start, totals in zip(rows, sums, strict=True):
+            _add_products(builder, totals, left.load(start, at), rights)
+    return [[builder.load(total) for total in totals] for totals in sums]
+
+
+def _pick(builder: Any, first: Any, second: Any, lanes: range) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(_INT32, len(lanes))(list(lanes)))
+
+
+def _row_totals(builder: Any, tile: list[list[Any]]) -> list[Any]:
+    """For each row of a tile, a vector of four: the totals of its vectors' lanes, then zeros.
+
+    Each step halves two vectors into one, which takes a third of the work of adding them up one by one.
+    """
+    blank, lanes = tile[0][0].type(None), tile[0][0].type.count
+    vectors, spread = [vector for row in tile for vector in [*row, blank][:4]], lanes
+    while spread > 1:
+        pairs = zip(vectors[::2], [*vectors[1::2], blank], strict=False)
+        halves = [[_pick(builder, *pair, range(odd, 2 * lanes, 2)) for odd in (0, 1)] for pair in pairs]
+        vectors, spread = [builder.fadd(*both) for both in halves], spread // 2
+    places = (divmod(4 * row, lanes) for row in range(len(tile)))
+    return [_pick(builder, vectors[which], blank, range(lane, lane + 4)) for which, lane in places]
+
+
 @intrinsic
 def tile_products(
     _: Any, left: Any, left_starts: Any, i: Any, right: Any, right_starts: Any, k: Any, length: Any
@@ -109,15 +140,38 @@ def tile_products(
         left, left_starts, i, right, right_starts, k, length = operands(context, builder, *call)
         rows = [left_starts.item(i, step) for step in range(TILE_ROWS)]
         columns = [right_starts.item(k, step) for step in range(TILE_COLUMNS)]
-        sums = _running_sums(builder, left.vector, TILE_ROWS, TILE_COLUMNS)
-        with cgutils.for_range_slice(builder, INDEX(0), length, INDEX(left.lanes)) as (at, _):
-            rights = [right.load(start, at) for start in columns]
-            for start, totals in zip(rows, sums, strict=True):
-                _add_products(builder, totals, left.load(start, at), rights)
-        totals = [add_lanes(builder, builder.load(total)) for row in sums for total in row]
-        return context.make_tuple(builder, result, totals)
+        totals = _row_totals(builder, _tile(builder, left, rows, right, columns, length))
+        cells = [builder.extract_element(row, _INT32(c)) for row in totals for c in range(TILE_COLUMNS)]
+        return context.make_tuple(builder, result, cells)
 
     return result(left, left_starts, types.int64, right, right_starts, types.int64, types.int64), emit
+
+
+@intrinsic
+def add_gram_tile(_: Any, block: Any, i: Any, k: Any, length: Any, out: Any, top: Any) -> Any:
+    """Add to the float64 `out[top + i:, k:]` the products of TILE_ROWS rows from i with GRAM_COLUMNS from k.
+
+    Four columns of `out` are written. `length` is a multiple of 16.
+    """
+
+    def emit(context: Any, builder: Any, *call: Any) -> None:
+        block, i, k, length, out, top = operands(context, builder, *call)
+        rows, columns = (
+            [builder.mul(builder.add(first, INDEX(step)), block.width) for step in range(count)]
+            for first, count in ((i, TILE_ROWS), (k, GRAM_COLUMNS))
+        )
+        four = ir.VectorType(ir.DoubleType(), 4)
+        for step, totals in enumerate(
+            _row_totals(builder, _tile(builder, block, rows, block, columns, length))
+        ):
+            start = builder.mul(builder.add(builder.add(top, i), INDEX(step)), out.width)
+            address = builder.bitcast(out.address(start, k), four.as_pointer())
+            builder.store(
+                builder.fadd(builder.load(address, align=8), builder.fpext(totals, four)), address, 8
+            )
+
+    whole = types.int64
+    return types.void(block, whole, whole, whole, out, whole), emit
 
 
 @intrinsic

@@ -1,8 +1,12 @@
-"""Numba kernels that filter a round by the top eigenpair of its covariance, found from its Gram matrix."""
+"""Numba kernels that filter a round by the top eigenpair of its covariance, found from its Gram matrix.
+
+Python loops over the rounds: a round outweighs a call, and a compiled loop would compile the solver again.
+"""
 
 import numpy as np
 
-from ._jit import Array, as_written, serial
+from ._arrays import Array, aligned_zeros, zeros
+from ._jit import as_written, serial
 
 _RESIDUAL = 1e-10
 # Values closer than this share are tied.
@@ -27,7 +31,7 @@ def _tridiagonal_top(diagonal: Array, beside: Array, k: int, vector: Array) -> f
     Newton's method on the characteristic polynomial falls steadily to its largest root from above, where
     the pivots are positive, and inverse iteration with them gives the vector.
     """
-    value, pivots = 0.0, np.empty(k)
+    value, pivots = 0.0, zeros(k, vector)
     for i in range(k):
         value = max(value, diagonal[i] + (beside[i] if i < k - 1 else 0.0) + (beside[i - 1] if i else 0.0))
     for _ in range(200):
@@ -58,7 +62,7 @@ def _tridiagonal_top(diagonal: Array, beside: Array, k: int, vector: Array) -> f
 def _lanczos(matrix: Array, top: Array) -> float:
     """The top eigenvalue of a positive semidefinite matrix of trace 1. `top` gets its eigenvector."""
     n = len(matrix)
-    basis, diagonal, beside, small = np.empty((n + 1, n)), np.empty(n), np.empty(n), np.empty(n)
+    basis, diagonal, beside, small = aligned_zeros(n + 1, n, top), zeros(n, top), zeros(n, top), zeros(n, top)
     # A start with no pattern, so that no symmetry of the updates hides the top direction from it.
     for i in range(n):
         basis[0, i] = np.sin(1.0 + i * (i + 1.7))
@@ -94,9 +98,9 @@ def _principal(gram: Array, shares: Array, along: Array) -> float:
     `along` gets each update's projection on the eigenvector, measured from the span's centre.
     """
     n = len(gram)
-    pulls, roots, matrix, top = np.empty(n), np.sqrt(shares), np.empty((n, n)), np.empty(n)
+    pulls, roots, matrix, top = zeros(n, gram), zeros(n, gram), aligned_zeros(n, n, gram), zeros(n, gram)
     for i in range(n):
-        pulls[i] = _dot(gram[i], shares)
+        pulls[i], roots[i] = _dot(gram[i], shares), np.sqrt(shares[i])
     middle, trace = _dot(pulls, shares), 0.0
     for i in range(n):
         trace += shares[i] * (gram[i, i] - 2 * pulls[i] + middle)
@@ -117,24 +121,22 @@ def _principal(gram: Array, shares: Array, along: Array) -> float:
     return value
 
 
-@as_written
 def squared_projections(gram: Array, out: Array) -> None:
     """Each centred update's squared projection on the top singular vector."""
-    n = gram.shape[1]
-    for g in range(len(gram)):
-        _principal(gram[g], np.full(n, 1 / n), out[g])
-        mean = out[g].sum() / n
-        for i in range(n):
-            out[g, i] = (out[g, i] - mean) ** 2
+    shares = np.full(gram.shape[1], 1 / gram.shape[1])
+    for each, along in zip(gram, out, strict=True):
+        _principal(each, shares, along)
+    out -= out.mean(1, keepdims=True)
+    out *= out
 
 
 @as_written
 def _filter_one(gram: Array, f: int, best: Array) -> None:
     n = len(gram)
-    weights, shares, along, least = np.ones(n), np.empty(n), np.empty(n), np.inf
-    best[:] = 1 / n
-    while weights.sum() > (n - 2 * f) * (1 + _TIE):
-        total = weights.sum()
+    weights, shares, along, least, total = zeros(n, gram), zeros(n, gram), zeros(n, gram), np.inf, float(n)
+    for i in range(n):
+        weights[i], best[i] = 1.0, 1 / n
+    while total > (n - 2 * f) * (1 + _TIE):
         for i in range(n):
             shares[i] = weights[i] / total
         value = _principal(gram, shares, along)
@@ -144,16 +146,17 @@ def _filter_one(gram: Array, f: int, best: Array) -> None:
                 best[i] = shares[i]
         mean, furthest = _dot(along, shares), 0.0
         for i in range(n):
-            along[i] = (along[i] - mean) ** 2 if weights[i] > 0 else 0.0
+            along[i] = (along[i] - mean) * (along[i] - mean) if weights[i] > 0 else 0.0
             furthest = max(furthest, along[i])
         if not furthest > 0:
             return
+        total = 0.0
         for i in range(n):
             left = 1 - along[i] / furthest
             weights[i] *= left if left > _TIE else 0.0
+            total += weights[i]
 
 
-@as_written
 def filtered_shares(gram: Array, f: int, out: Array) -> None:
     """The weights of the covariance-bound agnostic filter."""
     for g in range(len(gram)):
@@ -178,10 +181,10 @@ def _tightest_one(gram: Array, f: int, best: Array) -> None:
     """Tries every subset, but solves for few. The variance along any direction is a lower bound on a
     subset's top eigenvalue, so the eigenvectors found so far rule most subsets out at a cost of f each."""
     n, kept = len(gram), len(gram) - f
-    along, shares = np.empty(n), np.empty(n)
+    along, shares = zeros(n, gram), zeros(n, gram)
     bound = _principal(gram, best, along) * (1 + 4 * _TIE)
     # A row holds each update's projection, then their sum, then the sum of their squares.
-    witnesses, order, known = np.empty((_WITNESSES, n + 2)), np.arange(_WITNESSES), 0
+    witnesses, order, known = np.empty((_WITNESSES, n + 2)), np.arange(0, _WITNESSES), 0
     dropped, more = np.arange(kept, n), bound > 0
     while more:
         refuted = False
@@ -190,7 +193,7 @@ def _tightest_one(gram: Array, f: int, best: Array) -> None:
             total, squares = witnesses[row, n], witnesses[row, n + 1]
             for i in dropped:
                 total -= witnesses[row, i]
-                squares -= witnesses[row, i] ** 2
+                squares -= witnesses[row, i] * witnesses[row, i]
             if squares - total * total / kept >= bound * kept:
                 order[place], order[place // 2], refuted = order[place // 2], row, True
                 break
@@ -207,13 +210,14 @@ def _tightest_one(gram: Array, f: int, best: Array) -> None:
             witness, reach = witnesses[order[known - 1]], 2 * np.sqrt(bound * kept)
             middle = _dot(along, best)
             # Clamping only lowers a variance, and keeps a huge update from cancelling the others' digits.
+            witness[n] = witness[n + 1] = 0.0
             for i in range(n):
                 witness[i] = min(max(along[i] - middle, -reach), reach)
-            witness[n], witness[n + 1] = witness[:n].sum(), _dot(witness[:n], witness[:n])
+                witness[n] += witness[i]
+                witness[n + 1] += witness[i] * witness[i]
         more = bound > 0 and _advance(dropped, n)
 
 
-@as_written
 def least_eigenvalue_shares(gram: Array, f: int, out: Array) -> None:
     """Equal shares on the n − f updates of least top eigenvalue. `out` starts as a good guess at them."""
     for g in range(len(gram)):

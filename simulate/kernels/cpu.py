@@ -1,14 +1,14 @@
 """The primitives on the CPU: tensors in, a Numba kernel, tensors out. `portable` documents each one."""
 
 import os
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from . import _linear, _sorting
-from ._jit import PARTS, Array
+from . import _gram, _linear, _sorting
+from ._jit import Array
 from ._networks import GROUP, merges
 from ._team import team
 from .table import Table
@@ -42,20 +42,23 @@ def _array(tensor: Tensor) -> Array:
     return np.ascontiguousarray(tensor.numpy())
 
 
-def _rows_like(rows: Tensor, count: int) -> Tensor:
+def _rows_like(rows: Array, count: int) -> Array:
     """NumPy asks for huge pages, which are far quicker to fill for the first time than torch's small ones."""
-    return torch.from_numpy(np.empty((count, rows.shape[1]), rows.numpy().dtype))
+    return np.empty((count, rows.shape[1]), rows.dtype)
 
 
 def _pair_sums(table: Table, targets: Tensor, product: bool) -> Tensor:
-    out = np.empty(table.places.shape)
-    _linear.pair_sums(*map(_array, table), _array(targets), product, out)
+    rows, extra, places = map(_array, table)
+    _linear.pair_sums(rows, extra, places, _array(targets), product, out := np.empty(places.shape))
     return torch.from_numpy(out)
 
 
 def squared_lengths(rows: Tensor) -> Tensor:
-    nothing = rows[:0]
-    return _pair_sums(Table(rows, nothing, torch.arange(len(rows))[None]), nothing, True)[0]
+    values = _array(rows)
+    out = np.empty(len(values))
+    if len(values):
+        _linear.pair_sums(values, values, _in_order(len(values)), values[:0], True, out[None])
+    return torch.from_numpy(out)
 
 
 def inner_products(table: Table, targets: Tensor) -> Tensor:
@@ -67,30 +70,25 @@ def squared_distances(table: Table, targets: Tensor) -> Tensor:
 
 
 def combine(rows: Tensor, extra: Tensor, weights: Tensor) -> Tensor:
-    out = _rows_like(rows, len(weights))
-    _linear.combine(_array(rows), _array(extra), _array(weights), out.numpy())
-    return out
+    values, shares = _array(rows), _array(weights)
+    _linear.combine(values, _array(extra), shares, out := _rows_like(values, len(shares)))
+    return torch.from_numpy(out)
 
 
 def moments(rows: Tensor, mean: Tensor, std: Tensor) -> Tensor:
-    scatter = np.empty(PARTS)
-    _linear.moments(_array(rows), mean.numpy(), std.numpy(), scatter)
-    return torch.from_numpy(np.array(scatter.sum() / len(rows)))
+    values = _array(rows)
+    scatter = np.empty(-(-values.shape[1] // _linear.BLOCK))
+    _linear.moments(values, mean.numpy(), std.numpy(), scatter)
+    return torch.from_numpy(np.array(np.add.reduce(scatter) / len(values)))
 
 
 def gram(rows: Tensor, extra: Tensor, centre: Tensor, points: int, lengths: Tensor) -> Tensor:
-    count = len(lengths)
-    centred = np.arange(count) < points
-    reach = np.sqrt(lengths.numpy())
-    reach = np.maximum(reach, centred * reach[-1])
-    # Exact powers of two bring every row near 2**60, so that no float32 square overflows or vanishes.
-    scales = np.ldexp(1.0, np.clip(60 - np.frexp(reach)[1], -120, 120))
-    padded = count + _linear.TILE_ROWS
-    parts = np.zeros((PARTS, padded, padded))
-    native = scales.astype(rows.numpy().dtype)
-    _linear.gram(_array(rows), _array(extra), _array(centre), native, native * centred, parts)
-    lower = np.tril(parts.sum(0)[:count, :count]) / np.outer(scales, scales)
-    return torch.from_numpy(lower + np.tril(lower, -1).T)
+    return torch.from_numpy(_gram.gram(_array(rows), _array(extra), _array(centre), points, _array(lengths)))
+
+
+@lru_cache(maxsize=64)
+def _in_order(n: int) -> Array:
+    return np.arange(n)[None]
 
 
 def _merges(n: int, low: int, high: int) -> Array:
@@ -99,26 +97,27 @@ def _merges(n: int, low: int, high: int) -> Array:
 
 
 def window_bounds(rows: Tensor, h: int, low: int, high: int) -> Tensor:
-    out, values, n = _rows_like(rows, 1 + 2 * min(h, high - low)), _array(rows), len(rows)
-    _sorting.window(values, values, np.arange(n)[None], _merges(n, low - h, high), low, high, h, out.numpy())
-    return out
+    values = _array(rows)
+    n, out = len(values), _rows_like(values, 1 + 2 * min(h, high - low))
+    _sorting.window(values, values, _in_order(n), _merges(n, low - h, high), low, high, h, out)
+    return torch.from_numpy(out)
 
 
 def window_mean(table: Table, low: int, high: int) -> Tensor:
-    batch, n = table.places.shape
-    out = _rows_like(table.rows, batch)
-    _sorting.window(*map(_array, table), _merges(n, low, high), low, high, 0, out.numpy())
-    return out
+    rows, extra, places = map(_array, table)
+    out = _rows_like(rows, len(places))
+    _sorting.window(rows, extra, places, _merges(places.shape[1], low, high), low, high, 0, out)
+    return torch.from_numpy(out)
 
 
 def near_median_mean(table: Table, count: int) -> Tensor:
-    batch, n = table.places.shape
-    out = _rows_like(table.rows, batch)
-    _sorting.near_median(*map(_array, table), _merges(n, 0, n), count, out.numpy())
-    return out
+    rows, extra, places = map(_array, table)
+    n, out = places.shape[1], _rows_like(rows, len(places))
+    _sorting.near_median(rows, extra, places, _merges(n, 0, n), count, out)
+    return torch.from_numpy(out)
 
 
 def merged_window_mean(bounds: Tensor, forged: Tensor, count: int) -> Tensor:
-    out = _rows_like(forged, len(forged))
-    _sorting.merged_window(_array(bounds), _array(forged), count, out.numpy())
-    return out
+    values = _array(forged)
+    _sorting.merged_window(_array(bounds), values, count, out := np.empty_like(values))
+    return torch.from_numpy(out)

@@ -40,9 +40,9 @@ def refuse(*arguments, **options):
 # This is how Numba tries each folder. Permissions would not stop a test that runs as root.
 tempfile.TemporaryFile = refuse
 from byzgame.simulate import aggregate
-from byzgame.simulate.kernels import _linear
+from byzgame.simulate.kernels import _gram
 
-assert _linear._pair_sum.stats.cache_path is None
+assert _gram._add_parts.stats.cache_path is None
 assert aggregate("mean", [[1.0], [2.0], [6.0]]) == 3
 """
 
@@ -51,6 +51,7 @@ def run(script, **variables):
     environment = os.environ | {"OMP_NUM_THREADS": "2", "NUMBA_NUM_THREADS": "2"} | variables
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+    return done.stderr
 
 
 def test_a_forked_process_can_aggregate_after_its_parent_has():
@@ -62,4 +63,4 @@ def test_threads_can_aggregate_at_once_on_the_layer_that_numba_falls_back_to():
 
 
 def test_kernels_run_with_no_folder_to_cache_them_in():
-    run(READ_ONLY)
+    assert "Set NUMBA_CACHE_DIR" in run(READ_ONLY)
