@@ -5,9 +5,13 @@ import re
 import statistics
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import torch
+
+# The benchmarks time the payoff matrix, and draw no conclusion from it about a defence.
+warnings.filterwarnings("ignore", "These payoffs are no worst case")
 
 
 def seconds(work, budget=1.0, least=3):
@@ -57,6 +61,10 @@ def ms(duration):
     return f"{duration * 1e3:,.0f} ms" if duration >= 0.1 else f"{duration * 1e3:.1f} ms"
 
 
+def verdict(target, met):
+    return target if met else f"{target}, missed"
+
+
 def comparison(work, ours, peers, target, floor, device, runs=3):
     """A table row. `peers` maps each way of running ByzFL to a function; the fastest counts."""
     times = {path: seconds(peer, least=runs) for path, peer in peers.items()}
@@ -67,7 +75,7 @@ def comparison(work, ours, peers, target, floor, device, runs=3):
         ratio = times[path] / own
         row["ByzFL"] = f"{ms(times[path])} ({path})"
         row["ratio"] = f"{ratio:.1f}×" if ratio < 100 else f"{ratio:.0f}×"
-        row["target"] = f"{target}×{'' if ratio >= target else ', missed'}" if target else ""
+        row["target"] = verdict(f"{target}×", ratio >= target) if target else ""
     if floor:
         row |= {"floor": ms(floor), "time / floor": f"{own / floor:.1f}"}
     return row | {"peak memory": megabytes(peak_bytes(ours, device))}

@@ -22,6 +22,7 @@ from .core.arrays import as_count, as_rows
 from .core.names import Named
 from .core.state_dicts import StateDicts, holds_state_dicts
 from .core.streams import Stream
+from .geometry.poisoned import candidates_at_once
 from .geometry.updates import Updates
 from .geometry.vectors import Vector
 from .rules import Rule
@@ -144,7 +145,11 @@ def measure_payoff(
         if round.number is None:
             round = replace(round, number=position)
         scene = checked_scene(round, played, columns.values(), h, f, stream.child("payoff", position))
-        batch = max(1, _BATCH_ELEMENTS // round.honest.shape[1]) if batched else 1
+        batch = (
+            max(1, min(_BATCH_ELEMENTS // round.honest.shape[1], candidates_at_once(scene.n)))
+            if batched
+            else 1
+        )
         measure = _play_in_full if isinstance(round, MeasuredRound) else play
         cells.append(measure(scene, played, list(columns.values()), memories, batch).cpu().numpy()[places])
         per_round["round"].append(round.number)

@@ -9,7 +9,7 @@ from ..core.arguments import PositiveFloat
 from .backdoor import Planter
 from .base import Forgery, Memory, expected_output, length_of, own_rows
 from .lookahead import Planner
-from .push import lasting_error, push, worth
+from .push import lasting_errors, push, worth
 from .scene import Scene
 from .steady import Creep
 from .tilt import Tilt
@@ -49,9 +49,11 @@ class BackdoorLookahead(BackdoorPlanner, name="backdoor_lookahead"):
         wanted = self.reach * float(length_of((poisoned - own_rows(scene)).mean(0)))
         if not 0 < wanted < torch.inf:
             return Forgery(rows=own_rows(scene), memory=plan)
-        tried = [push(self.rule, scene, aim, wanted)]
-        for rows in (poisoned, self._by_coordinate(scene, mean + wanted * aim)):
-            tried.append((rows, lasting_error(self.rule, scene, rows)))
+        others = [poisoned, self._by_coordinate(scene, mean + wanted * aim)]
+        tried = [
+            push(self.rule, scene, aim, wanted),
+            *zip(others, lasting_errors(self.rule, scene, others), strict=True),
+        ]
         rows, error = max(tried, key=lambda each: float(worth(each[1], aim, wanted)))
         return Forgery(rows=rows, memory=self.with_error(plan, error) | kept)
 

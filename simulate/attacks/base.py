@@ -91,9 +91,7 @@ class Informed(Attack):
         sees_root = self.sees_root(scene.round.knows_root)
         if self.knowledge == "all":
             return self.choose(scene.knowing_root(sees_root), memory)
-        guess = replace(
-            scene.round, honest=self._stand_ins(scene), clients=None, sizes=None, knows_root=sees_root
-        )
+        guess = replace(scene.round.anonymous(self._stand_ins(scene)), knows_root=sees_root)
         known = Scene(guess, scene.h, scene.f, scene.context("attacker", "own").stream)
         forgery = self.choose(known, memory)
         return Forgery(None, forgery.values(known), forgery.capped, forgery.memory)
@@ -132,8 +130,7 @@ class Tuned(Informed):
 def foreseen_draws(rule: Rule, scene: Scene, updates: Updates, memories: Memory | None = None) -> list[Draw]:
     """What the attackers expect of a rule. They try it with random numbers of their own."""
     count, draws = _SHUFFLES if rule.shuffles else 1, []
-    for context in (scene.context("attacker", draw) for draw in range(count)):
-        context = context if memories is None else replace(context, memories=memories)
+    for context in (scene.context("attacker", draw, memories=memories) for draw in range(count)):
         draws += [(chance / count, output) for chance, output in ServerStep(rule, updates, context).draws]
     return draws
 
@@ -147,6 +144,8 @@ def expected_output(rule: Rule, scene: Scene, updates: Updates, memories: Memory
 
 def expected(draws: list[Draw], measure: Callable[[Vector], Tensor]) -> Tensor:
     """For each round, the expectation of a measure of the rule's output."""
+    if len(draws) == 1:
+        return measure(draws[0][1].vector)
     return torch.stack([chance * measure(output.vector) for chance, output in draws]).sum(0)
 
 

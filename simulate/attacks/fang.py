@@ -1,6 +1,7 @@
 """The attacks of Fang et al., in their own form and in the black-box paper's."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -32,11 +33,14 @@ class Fang(Tuned, name="fang"):
 
     def _selected(self, scene: Scene, candidates: Tensor) -> Tensor:
         """Whether every selecting rule that the server may draw admits an attacker."""
+        return scene.in_batches(partial(self._selected_at_once, scene), candidates)
+
+    def _selected_at_once(self, scene: Scene, candidates: Tensor) -> Tensor:
         updates = scene.with_copies(Vector(scene.honest.search_span(self.rule.sketchable), candidates))
         selected = candidates.new_ones(len(candidates), dtype=torch.bool)
         for _, output in self.rule.outcomes(updates, scene.context("attacker")):
             if output.admitted is not None:
-                selected &= output.admitted[:, updates.attacker_slots].any(1)
+                selected = selected & output.admitted[:, updates.attacker_slots].any(1)
         return selected
 
     def _halve_until_selected(self, scene: Scene) -> Forgery:

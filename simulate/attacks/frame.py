@@ -1,11 +1,13 @@
 """A few directions from the honest mean, along which a search can try many updates cheaply."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
 from ..geometry.honest import SKETCH_COLUMNS, Sketch
 from ..geometry.updates import Updates
-from ..geometry.vectors import Span, Vector
+from ..geometry.vectors import Vector
 from .base import unit
 from .scene import Scene
 
@@ -13,21 +15,25 @@ from .scene import Scene
 class Frame:
     """The span of the honest updates and two more directions. A ray is weights on it, of length √v.
 
-    `given` holds the rays along the two directions, and `offsets` the weights of each honest update less μ.
+    `given` holds the rays along the two directions, `mean` the weights of μ, and `offsets` those of each
+    honest update less μ.
     If the rule is `sketchable`, rounds are tried on a sample of the coordinates.
     """
 
     def __init__(self, scene: Scene, first: Tensor, second: Tensor, sketchable: bool) -> None:
         self._scene, honest = scene, scene.honest
         scale = honest.spread.sqrt()
-        extra = torch.stack([honest.mean_values, *(unit(each) * scale for each in (first, second))])
-        self._span = self._searched = Span(honest.rows, extra, centre=extra[0], directions=2)
-        if sketchable and extra.shape[1] > SKETCH_COLUMNS:
-            self._searched = Sketch(self._span, self._span.squared_lengths[honest.m :].sqrt())
+        given = torch.stack([unit(each) * scale for each in (first, second)])
+        self._span = self._searched = honest.span_with(given, directions=2)
+        if sketchable and given.shape[1] > SKETCH_COLUMNS:
+            self._searched = Sketch(self._span, self._span.squared_extra_lengths.sqrt())
         self._gram = self._span.gram[:-1, :-1] / honest.spread
-        self._mean, self.given = self._span.identity[honest.m], self._span.identity[honest.m + 1 :]
-        self.offsets = self._span.identity[: honest.m] - self._mean
-        self.clients = self.unit(self.offsets)
+        self.mean, self.given = self._span.identity[honest.m], self._span.identity[honest.m + 1 :]
+        self.offsets = self._span.identity[: honest.m] - self.mean
+
+    @cached_property
+    def clients(self) -> Tensor:
+        return self.unit(self.offsets)
 
     def unit(self, rays: Tensor) -> Tensor:
         """Rays that are only rounding become zero."""
@@ -43,8 +49,12 @@ class Frame:
         return self.unit(rays - self.inner(rays, ahead)[:, None] * ahead)
 
     def values(self, offset: Tensor) -> Tensor:
-        return Vector(self._span, (self._mean + offset)[None]).values[0]
+        return Vector(self._span, (self.mean + offset)[None]).values[0]
+
+    def searched(self, weights: Tensor) -> Vector:
+        """The vector with these weights, in the coordinates on which rounds are tried."""
+        return Vector(self._searched, weights[None])
 
     def rounds(self, rays: Tensor, steps: Tensor) -> Updates:
         """For each ray, the round in which all attackers go its step along it from μ."""
-        return self._scene.with_copies(Vector(self._searched, self._mean.addcmul(rays, steps[:, None])))
+        return self._scene.with_copies(Vector(self._searched, self.mean.addcmul(rays, steps[:, None])))

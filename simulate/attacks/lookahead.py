@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..core.arguments import Range
+from ..core.stacking import holds
 from .base import Forgery, Memory, Tuned, own_rows, unit
 from .push import push
 from .scene import Scene
@@ -37,16 +38,16 @@ class Planner(Tuned):
         """This round's unit direction, and the plan to remember."""
         mean, view = scene.honest.mean_values, scene.model_for(self)
         horizon, now = self.horizon or view.horizon, torch.tensor(scene.round.number or 0)
-        if not memory or now - memory["round"] > _LONGEST_PAUSE:
+        if not memory or holds(now - memory["round"] > _LONGEST_PAUSE):
             bias = torch.zeros_like(mean)
             if horizon not in scene.first_plans:
                 scene.first_plans[horizon] = unit(view.foresee(mean, bias, horizon))
             memory = {"aim": scene.first_plans[horizon], "bias": bias, "planned": now}
-        elif now - memory["planned"] >= rounds_between_plans(horizon):
+        elif holds(now - memory["planned"] >= rounds_between_plans(horizon)):
             plan = unit(view.foresee(mean, _ASSUMED_BIAS * memory["bias"], horizon))
             memory = memory | {"aim": memory["aim"].lerp(plan, _NEWEST), "planned": now}
         # A model that is certain of every answer has no slope. Pushing against μ at least stops it learning.
-        return unit(memory["aim"] if memory["aim"].any() else -mean), memory | {"round": now}
+        return unit(memory["aim"].where(memory["aim"].any(), -mean)), memory | {"round": now}
 
     @staticmethod
     def with_error(memory: Memory, error: Tensor) -> Memory:
@@ -56,7 +57,7 @@ class Planner(Tuned):
     @staticmethod
     def follows(scene: Scene, memory: Memory) -> bool:
         """Whether the attackers took part in the round just before this one."""
-        return bool(memory) and int(memory["round"]) + 1 == scene.round.number
+        return bool(memory) and holds(memory["round"] + 1 == (scene.round.number or 0))
 
     def _stand_ins(self, scene: Scene) -> Tensor:
         """A lone attacker sees no spread. It guesses that the others differ from it by its own size."""

@@ -5,8 +5,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from ..core.stacking import across_runs, holds, in_any_run, pick
 from ..core.streams import Stream
-from ..geometry.vectors import Vector
+from ..geometry.updates import Updates
 from ..rules import Rule
 from ..rules.step import ServerStep
 from .base import expected, expected_output, foreseen_draws, harm_of
@@ -24,6 +25,8 @@ _PLATEAU = 1e-3
 _MARGIN = 1 - 2e-4
 # A rule with memory is tried on this many repeats of the round, with the best step times these factors.
 _REPEATS, _RESTRAINT = 4, (0.5, 0.2)
+# Its options are tried as one batch while they have at most this many rows, whose products it must hold.
+_ROWS_IN_ONE_SPAN = 128
 # Copies count as shut out if they move the output by less than this share of an ordinary client's pull.
 _SHUT_OUT = 0.1
 # Attackers who differ go these steps along the direction, and this many times as far apart.
@@ -41,7 +44,7 @@ def worth(errors: Tensor, direction: Tensor, wanted: float) -> Tensor:
 def push(rule: Rule, scene: Scene, direction: Tensor, wanted: float = torch.inf) -> tuple[Tensor, Tensor]:
     """The h rows that give the rule's expected output the error of the greatest `worth`, and that error."""
     mean, scale = scene.honest.mean_values, scene.honest.spread.sqrt()
-    if scale > 0:
+    if holds(scale > 0):
         offsets = [_best_offset(rule, scene, direction, wanted)]
     else:
         # One honest update, or several equal ones, have no spread to measure steps by.
@@ -52,28 +55,36 @@ def push(rule: Rule, scene: Scene, direction: Tensor, wanted: float = torch.inf)
     if rule.remembers:
         offsets += [factor * offsets[0] for factor in _RESTRAINT]
     rows = [(mean + offset).expand(scene.h, -1) for offset in offsets]
-    errors = [lasting_error(rule, scene, each) for each in rows]
-    shut_out = max(error @ direction for error in errors) < _SHUT_OUT * scale * scene.h / scene.n
-    if scene.h > 1 and (shut_out or rule.remembers):
+    errors = [] if rule.remembers else lasting_errors(rule, scene, rows)
+    copies, scatters = len(rows), mean.new_tensor(scene.h > 1, dtype=torch.bool)
+    if errors:
+        scatters = scatters & (
+            (torch.stack(errors) @ direction).max() < _SHUT_OUT * scale * scene.h / scene.n
+        )
+    if in_any_run(scatters):
         apart = direction + _SCATTER * scatter(scene.h, mean)
         rows += [mean + step * scale * apart for step in _SCATTERED_STEPS]
-        errors += [lasting_error(rule, scene, each) for each in rows[len(errors) :]]
     rows.append(_disguised(scene, direction))
-    errors.append(lasting_error(rule, scene, rows[-1]))
-    best = int(worth(torch.stack(errors), direction, wanted).argmax())
-    return rows[best], errors[best]
+    errors += lasting_errors(rule, scene, rows[len(errors) :])
+    values = worth(torch.stack(errors), direction, wanted)
+    # Another run of a stack may have asked for the scattered rows.
+    values[copies:-1] = values[copies:-1].where(scatters, -torch.inf)
+    best = values.argmax()
+    return pick(rows, best), pick(errors, best)
 
 
 def _disguised(scene: Scene, direction: Tensor) -> Tensor:
     """Rows of the usual length along the direction, each with an honest update's zeros and count of signs."""
     honest, order = scene.honest.rows, direction.argsort(stable=True)
-    nearest = (honest - scene.honest.mean_values).norm(dim=1).argsort(stable=True)
-    models = honest[nearest[torch.arange(scene.h) % len(honest)]]
-    used = models[:, order] != 0
+    nearest = scene.honest.distances_from_mean.argsort(stable=True)
+    models = honest[nearest[torch.arange(scene.h, device=honest.device) % len(honest)]]
+    used = models.index_select(1, order) != 0
     negative = used.cumsum(1) <= (models < 0).sum(1, keepdim=True)
-    signs = torch.empty_like(models).index_copy_(1, order, (used * (1 - 2 * negative)).to(models))
+    signs = models.scatter(1, order.expand_as(models), (used * (1 - 2 * negative)).to(models))
     rows = signs * (signs * direction).clamp(min=_TOKEN / len(direction) ** 0.5)
-    return (rows * honest.norm(dim=1).median() / rows.norm(dim=1, keepdim=True)).nan_to_num(0, 0, 0)
+    return (
+        rows * scene.honest.span.squared_row_lengths.median().sqrt() / rows.norm(dim=1, keepdim=True)
+    ).nan_to_num(0, 0, 0)
 
 
 def _best_offset(rule: Rule, scene: Scene, direction: Tensor, wanted: float) -> Tensor:
@@ -89,18 +100,20 @@ def _best_offset(rule: Rule, scene: Scene, direction: Tensor, wanted: float) -> 
     plain = torch.stack([along, signed, covaried])
     rays = frame.unit(torch.cat([plain, plain + plain.roll(1, 0)]))
 
+    aim, less_mean = frame.searched(along), frame.searched(-frame.mean)
+
     def gains(rays: Tensor, steps: Tensor) -> Tensor:
-        updates = frame.rounds(rays.repeat_interleave(steps.shape[1], 0), steps.flatten())
-        aim, less_mean = (
-            Vector(updates.span, along[None]),
-            scene.honest.mean_in(updates.span).scaled(along.new_full((1, 1), -1)),
-        )
+        total = scene.in_batches(gain, rays.repeat_interleave(steps.shape[1], 0), steps.flatten())
+        return total.nan_to_num(-torch.inf).view(steps.shape)
+
+    def gain(rays: Tensor, steps: Tensor) -> Tensor:
+        updates = frame.rounds(rays, steps)
         draws = foreseen_draws(rule, scene, updates)
         total = expected(draws, lambda output: (output + less_mean).dot(aim))
         if wanted < torch.inf:
             squares = harm_of(draws, scene.honest.mean_in(updates.span))
             total = total - squares * scene.honest.spread.sqrt() / (2 * wanted)
-        return total.nan_to_num(-torch.inf).view(steps.shape)
+        return total
 
     steps = rays.new_tensor(_STEPS).expand(len(rays), -1)
     values = gains(rays, steps)
@@ -127,17 +140,31 @@ def _first_best(values: Tensor) -> Tensor:
     return (values >= best - _PLATEAU * best.abs()).byte().argmax(1, keepdim=True)
 
 
-def lasting_error(rule: Rule, scene: Scene, rows: Tensor) -> Tensor:
-    """The expected output less μ. For a rule with memory, its mean while the same round is repeated."""
-    updates, context = scene.with_rows(rows), scene.context("attacker")
-    outputs = [expected_output(rule, scene, updates)[0]]
-    for _ in range(_REPEATS - 1 if rule.remembers else 0):
+def lasting_errors(rule: Rule, scene: Scene, options: list[Tensor]) -> list[Tensor]:
+    """For each h rows that may be sent, the expected output less μ.
+
+    For a rule with memory it is the mean while the same round is repeated.
+    """
+    together = rule.remembers and rule.remembers_batches and len(options) * scene.h <= _ROWS_IN_ONE_SPAN
+    if together and (rounds := scene.with_each(options)):
+        return list(_lasting_errors(rule, scene, rounds))
+    return [_lasting_errors(rule, scene, scene.with_rows(rows))[0] for rows in options]
+
+
+def _lasting_errors(rule: Rule, scene: Scene, updates: Updates) -> Tensor:
+    total, repeats = expected_output(rule, scene, updates), _REPEATS if rule.remembers else 1
+    context = scene.context("attacker")
+    for _ in range(repeats - 1):
         context = replace(context, memories=ServerStep(rule, updates, context).memories)
-        outputs.append(expected_output(rule, scene, updates, context.memories)[0])
-    return torch.stack(outputs).mean(0) - scene.honest.mean_values
+        total = total + expected_output(rule, scene, updates, context.memories)
+    return total / repeats - scene.honest.mean_values
 
 
 def scatter(h: int, like: Tensor) -> Tensor:
     """h rows of about unit length that cancel in a mean. They stay the same, so histories differ too."""
+    return across_runs(lambda likes: _scatter(h, likes[0]).expand(len(likes), -1, -1), like)
+
+
+def _scatter(h: int, like: Tensor) -> Tensor:
     rows = like.new_empty(h, len(like)).normal_(generator=Stream(("scatter",)).torch(like.device))
     return (rows - rows.mean(0)) / len(like) ** 0.5

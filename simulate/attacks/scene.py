@@ -1,6 +1,6 @@
 """The attacker's view: one round before the attack, and what the server would receive after it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,10 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.stacking import holds
 from ..core.streams import Stream
 from ..geometry.class_roots import ClassRoots
 from ..geometry.honest import Honest
-from ..geometry.updates import Combinations, Poisoned, Updates, receive
+from ..geometry.poisoned import Poisoned, Seating, candidates_at_once, receive_beside
+from ..geometry.updates import Combinations, Updates, finite, joined
 from ..geometry.vectors import Span, Vector
 from ..rules.base import Context, Memory, RootLoss, ServerModel
 from .view import BackdoorView, ModelView
@@ -36,6 +38,7 @@ class Round:
     `previous` is the last aggregate applied. With `signs`, as in RSA, the server takes only the sign of what
     it is sent. `model` is what the attackers can work out from the broadcast model and their own data.
     Unless an attacker `knows_root`, it tries rules with `root_guess` in place of the server's root data.
+    `seating` follows from `clients` and `sizes`, and may be given to save working it out again.
     """
 
     honest: Tensor
@@ -54,6 +57,11 @@ class Round:
     root_guess: RootView | None = None
     server_model: ServerModel = field(default_factory=ServerModel)
     backdoor: BackdoorView | None = None
+    seating: Seating | None = None
+
+    def anonymous(self, honest: Tensor) -> "Round":
+        """The round with other honest updates, whose senders are unknown."""
+        return replace(self, honest=honest, clients=None, sizes=None, seating=None)
 
 
 class Scene:
@@ -69,33 +77,29 @@ class Scene:
         self.n, self.knows_root = self.honest.m + h, round.knows_root
         # Plans that start from no bias, by horizon. They are the same against every rule.
         self.first_plans: dict[int, Tensor] = {}
-        self.clients = np.arange(self.n) if round.clients is None else round.clients
+
+    @property
+    def clients(self) -> np.ndarray:
+        return np.arange(self.n) if self.round.clients is None else self.round.clients
 
     @cached_property
-    def _slots(self) -> np.ndarray:
-        """Where each client stands in the server's list. Attackers stand at random, so ties are fair."""
-        if self.round.clients is not None:
-            return self.clients.argsort().argsort()
-        shuffled = self._stream.child("slots").numpy().permutation(self.n)
-        return np.concatenate([np.sort(shuffled[self.h :]), np.sort(shuffled[: self.h])])
-
-    @cached_property
-    def _order(self) -> Tensor:
-        return torch.as_tensor(self._slots, device=self.honest.span.device)
-
-    @cached_property
-    def _sizes(self) -> Tensor | None:
-        if self.round.sizes is None:
-            return None
-        sizes = self.round.sizes[self._slots.argsort()]
-        return torch.as_tensor(sizes, dtype=torch.float64, device=self.honest.span.device)
+    def seating(self) -> Seating:
+        """Attackers stand at random in the server's list, so ties are fair."""
+        if self.round.seating:
+            return self.round.seating
+        if self.round.clients is None:
+            shuffled = self._stream.child("slots").numpy().permutation(self.n)
+            order = np.concatenate([np.sort(shuffled[self.h :]), np.sort(shuffled[: self.h])])
+        else:
+            order = self.clients.argsort().argsort()
+        return Seating.of(order, self.h, self.round.sizes, self.clients, self.honest.span.device)
 
     @cached_property
     def _honest_ids(self) -> dict[int, int]:
         """A study's rule names a trusted client by its place among the honest ones."""
         return dict(enumerate(self.clients[: self.honest.m].tolist()))
 
-    def context(self, *purpose: int | str) -> Context:
+    def context(self, *purpose: int | str, memories: Memory | None = None) -> Context:
         """Only the purpose "server" is sure to get the true root data, so no attack can use it by mistake."""
         round = self.round
         true = RootView(round.root, round.root_loss, round.class_roots)
@@ -104,7 +108,7 @@ class Scene:
             self.f,
             self._stream.child(*purpose),
             previous=round.previous,
-            memories=self._memories,
+            memories=self._memories if memories is None else memories,
             numbers=self._honest_ids,
             round=round.number or 0,
             model=round.server_model,
@@ -113,6 +117,8 @@ class Scene:
 
     def knowing_root(self, known: bool) -> "Scene":
         """The same round, for an attacker who knows the server's root data or does not."""
+        if known == self.knows_root:
+            return self
         scene = copy(self)
         scene.knows_root = known
         return scene
@@ -137,17 +143,33 @@ class Scene:
             )
         return self.round.model
 
+    def in_batches(self, score: Callable[..., Tensor], *candidates: Tensor) -> Tensor:
+        """`score` of the candidates' rows, a few at a time: a rule may hold an n × n matrix for each."""
+        size = candidates_at_once(self.n)
+        if candidates[0].shape[0] <= size:
+            return score(*candidates)
+        return joined(map(score, *(each.split(size) for each in candidates)), candidates[0].shape[0], 0)
+
     def with_copies(self, forged: Vector) -> Poisoned:
         """A round for each forged vector, in which all attackers send it."""
-        return Poisoned(forged, self._order, self.h, self._sizes, np.sort(self.clients))
+        return Poisoned(forged, self.seating)
 
     def with_combinations(self, span: Span, forged: Tensor) -> Combinations:
         """A round for each h × size weights on a span whose rows are the honest updates."""
         weights = torch.cat([span.identity[: self.honest.m].expand(len(forged), -1, -1), forged], 1)
-        return Combinations(span, weights[:, self._order.argsort()], self._sizes, np.sort(self.clients))
+        seating = self.seating
+        return Combinations(span, weights.index_select(1, seating.client_in), seating.sizes, seating.clients)
+
+    def with_each(self, options: list[Tensor]) -> Combinations | None:
+        """`with_rows` of each option as one batch, or None if a row would be dropped."""
+        span = self.honest.span_with(self._as_received(torch.cat(options)))
+        if not holds(finite(span.squared_extra_lengths).all()):
+            return None
+        return self.with_combinations(span, span.identity[self.honest.m + 1 :].unflatten(0, (-1, self.h)))
 
     def with_rows(self, forged: Tensor) -> Updates:
         """The round in which each attacker sends its own row, less the rows that are not finite."""
-        if self.round.signs:
-            forged = forged.sign().where(forged.isfinite(), forged)
-        return receive(forged, self._sizes, np.sort(self.clients), (self.honest, self._slots.argsort()))
+        return receive_beside(self.honest, self._as_received(forged), self.seating)
+
+    def _as_received(self, forged: Tensor) -> Tensor:
+        return forged.sign().where(forged.isfinite(), forged) if self.round.signs else forged

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.stacking import is_stacked
+
 CAP = 1e6
 # Steps are in units of √v. The first grid is fine where rules change their minds, and off round numbers,
 # where small examples tie.
@@ -47,7 +49,7 @@ def best_steps(objective: Objective, rays: int, device: torch.device) -> tuple[T
     values = objective(*_decode(keys))
     for spare, count in _REFINEMENTS:
         promise = _promise(keys, values)
-        if keys.is_cpu and not _may_hide_a_peak(values, promise):
+        if keys.is_cpu and not is_stacked(promise) and not _may_hide_a_peak(values, promise):
             break
         chosen = promise.topk(max(rays, 2) + spare).indices[:, None]
         new = keys[chosen].lerp(keys[chosen + 1], _fractions(count, device)).flatten()

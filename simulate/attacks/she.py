@@ -1,6 +1,7 @@
 """The attack of Shejwalkar and Houmansadr: the most harmful point on a line through the honest mean."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import torch
@@ -9,11 +10,16 @@ from torch import Tensor
 from ..geometry.honest import DIRECTIONS, Direction
 from ..geometry.vectors import Span, Vector
 from .base import Forgery, Memory, Tuned, harm_of
+from .frugal import best_steps_frugally
 from .scene import Scene
 from .search import CAP, best_steps
 
 # Rays that look best on the sketch are compared on all coordinates.
 _FINALISTS = 2
+# From this many coordinates on, a rule that takes candidates in turn is given few of them.
+FRUGAL_FROM = 10_000
+# The revision of results against such a rule. The first gave it as many as any other.
+FRUGAL_REVISION = 2
 
 
 @dataclass(frozen=True)
@@ -29,33 +35,33 @@ class She(Tuned, name="she"):
     direction: Direction | Literal["best"] = "best"
 
     def choose(self, scene: Scene, memory: Memory) -> Forgery:
-        honest = scene.honest
-        names = DIRECTIONS if self.direction == "best" else (self.direction,)
-        rays = torch.stack([honest.direction(name) for name in names]) * honest.spread.sqrt()
-        rays = torch.cat([rays, -rays])
-        span = honest.search_span(self.rule.sketchable)
+        honest, rays = scene.honest, scene.honest.directions
+        if self.direction != "best":
+            rays = rays[DIRECTIONS.index(self.direction), None]
+        rays, mean = torch.cat([rays, -rays]) * honest.spread.sqrt(), honest.mean
+        frugal = self.rule.takes_rounds_in_turn and honest.rows.shape[1] >= FRUGAL_FROM
+        span = honest.search_span(self.rule.sketchable and not frugal)
         estimated = False
 
-        def objective(ray: Tensor, step: Tensor) -> Tensor:
+        def harms(span: Span, candidates: Tensor) -> Tensor:
+            """The expected ‖F − μ‖² of each candidate."""
             nonlocal estimated
-            harm, dense = self._harm(scene, span, honest.mean.addcmul(rays[ray], step[:, None]))
+            outcomes = self.outcomes(scene, scene.with_copies(Vector(span, candidates)))
+            dense = self.rule.needs_root or any(out.vector.in_span is None for _, out in outcomes)
             estimated = dense and span is not honest.span
-            return harm
+            return harm_of(outcomes, honest.mean_in(span))
 
-        steps, harm = best_steps(objective, len(rays), span.device)
-        candidates = honest.mean.addcmul(rays, steps[:, None])
+        def objective(ray: Tensor, step: Tensor) -> Tensor:
+            candidates = mean.addcmul(rays.index_select(0, ray), step.unsqueeze(1))
+            return scene.in_batches(partial(harms, span), candidates)
+
+        steps, harm = (best_steps_frugally if frugal else best_steps)(objective, rays.shape[0], span.device)
         if estimated:
-            finalists = harm.argsort(descending=True, stable=True)[:_FINALISTS].sort().values
-            steps, candidates = steps[finalists], candidates[finalists]
-            harm, _ = self._harm(scene, honest.span, candidates)
+            if rays.shape[0] > _FINALISTS:
+                finalists = harm.argsort(descending=True, stable=True)[:_FINALISTS].sort().values
+                steps, rays = steps.index_select(0, finalists), rays.index_select(0, finalists)
+            harm = scene.in_batches(partial(harms, honest.span), mean.addcmul(rays, steps.unsqueeze(1)))
         # The first ray that is as good as any: rounding must not decide between γ and −γ.
-        winner = (harm >= harm.max() * (1 - 1e-4)).byte().argmax()[None]
-        return Forgery(candidates[winner][0], capped=steps[winner][0] > CAP / 2)
-
-    def _harm(self, scene: Scene, span: Span, candidates: Tensor) -> tuple[Tensor, bool]:
-        """The expected ‖F − μ‖² of each candidate, and whether it took the span's coordinates to tell."""
-        updates, mean = scene.with_copies(Vector(span, candidates)), scene.honest.mean_in(span)
-        outcomes = self.outcomes(scene, updates)
-        return harm_of(outcomes, mean), self.rule.needs_root or any(
-            out.vector.in_span is None for _, out in outcomes
-        )
+        winner = (harm >= harm.max() * (1 - 1e-4)).byte().argmax(0, keepdim=True)
+        step = steps.index_select(0, winner)[0]
+        return Forgery(mean.addcmul(rays.index_select(0, winner)[0], step), capped=step > CAP / 2)

@@ -10,8 +10,10 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from ..core.stacking import holds
+from ..geometry.poisoned import candidates_at_once
 from ..geometry.updates import Combinations
-from ..geometry.vectors import Span, Vector
+from ..geometry.vectors import Vector
 from ..rules import Rule
 from ..rules.step import ServerStep
 from .base import Forgery, Memory, expected, expected_output, foreseen_draws, unit
@@ -34,10 +36,9 @@ class Habits:
 
     def __init__(self, rule: Rule, scene: Scene, directions: list[Tensor]) -> None:
         self._rule, self._scene, honest = rule, scene, scene.honest
-        scale = honest.spread.sqrt() if honest.spread > 0 else honest.mean_length
+        scale = honest.spread.sqrt() if holds(honest.spread > 0) else honest.mean_length
         steps = torch.cat([torch.stack([unit(each) for each in directions]), scatter(scene.h, directions[0])])
-        extra = torch.cat([honest.mean_values[None], steps * scale])
-        self._span = Span(honest.rows, extra, centre=extra[0], directions=len(steps))
+        self._span = honest.span_with(steps * scale, directions=len(steps))
         self._aim = Vector(self._span, self._span.identity[honest.m + 1][None] / scale.clamp(min=1e-150))
 
     def _forged(self, habits: Tensor) -> Tensor:
@@ -55,7 +56,7 @@ class Habits:
 
     def gains(self, habits: Tensor, memories: Memory | None = None) -> Tensor:
         """How far each habit moves the rule's expected output from μ, along the aim."""
-        return self._gains(self._rounds(habits), memories)
+        return self._scene.in_batches(lambda some: self._gains(self._rounds(some), memories), habits)
 
     def _gains(self, rounds: Combinations, memories: Memory | None) -> Tensor:
         less_mean = Vector(self._span, -self._span.identity[self._scene.honest.m][None])
@@ -65,7 +66,8 @@ class Habits:
     def shadowed(self, habits: Tensor, shadows: Memory) -> tuple[Tensor, Memory]:
         """Each habit's gain against its own shadow, and the shadows after this round."""
         gains, after, context = [], {}, self._scene.context("attacker")
-        for place, group in enumerate(habits.split(len(habits) if self._rule.remembers_batches else 1)):
+        at_once = candidates_at_once(self._scene.n) if self._rule.remembers_batches else 1
+        for place, group in enumerate(habits.split(at_once)):
             rounds, shadow = self._rounds(group), _under(f"shadow {place} ", shadows)
             gains.append(self._gains(rounds, shadow))
             later = ServerStep(self._rule, rounds, replace(context, memories=shadow)).memories
@@ -100,10 +102,10 @@ class Steady(Planner):
         if self.rule.remembers:
             gains, shadows = trials.shadowed(habits, memory)
             scores = memory.get("scores", gains).lerp(gains, _NEWEST)
-            habits = habits[scores.argmax()].repeat(len(_RESTRAINT), 1)
+            habits = habits[scores.argmax()[None]].repeat(len(_RESTRAINT), 1)
             habits[:, :-1] *= habits.new_tensor(_RESTRAINT)[:, None]
             plan |= shadows | {"scores": scores}
-        rows = trials.rows(habits[trials.gains(habits).argmax()])
+        rows = trials.rows(habits[trials.gains(habits).argmax()[None]][0])
         return Forgery(rows=rows, memory=plan | {"mean": mean})
 
     def foretold(self, scene: Scene, rows: Tensor) -> Tensor:

@@ -142,10 +142,11 @@ class _Ascent:
                 self._consider(Forgery(rows=sent.expand(self._scene.h, -1), capped=steps[place] > CAP / 2))
 
     def _harms(self, frame: Frame, rays: Tensor, steps: Tensor) -> Tensor:
-        scene, updates = self._scene, frame.rounds(rays, steps)
-        return harm_of(self._attack.outcomes(scene, updates), scene.honest.mean_in(updates.span)).nan_to_num(
-            0
-        )
+        def harms(rays: Tensor, steps: Tensor) -> Tensor:
+            scene, updates = self._scene, frame.rounds(rays, steps)
+            return harm_of(self._attack.outcomes(scene, updates), scene.honest.mean_in(updates.span))
+
+        return self._scene.in_batches(harms, rays, steps).nan_to_num(0)
 
     def _refine(
         self, frame: Frame, rays: Tensor, step: Tensor, width: float, levels: int

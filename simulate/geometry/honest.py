@@ -18,30 +18,52 @@ class Honest:
     """Holds the span of the honest rows, μ, σ and sign μ. Most attacks are weights on that span."""
 
     def __init__(self, rows: Tensor) -> None:
+        self.rows, self.m = rows, rows.shape[0]
         extra = rows.new_empty(3, rows.shape[1])
-        self.rows, self.m = rows, len(rows)
-        self.spread: Tensor = kernels.on(rows).moments(rows, extra[0], extra[1])
-        torch.sign(extra[0], out=extra[2])
-        self.span = Span(rows, extra, centre=extra[0], directions=2)
-        self.mean, self.std, self.sign = self.span.identity[self.m :]
-        self.mean_values = extra[0]
+        self.mean_values, std, sign = extra[0], extra[1], extra[2]
+        self.spread: Tensor = kernels.on(rows).moments(rows, self.mean_values, std)
+        sign.copy_(self.mean_values).sign_()
+        self.span = AroundMean(rows, extra, self.mean_values, directions=2)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.span.identity[self.m]
+
+    @property
+    def std(self) -> Tensor:
+        return self.span.identity[self.m + 1]
 
     @cached_property
     def _lengths(self) -> Tensor:
-        return self.span.kernels.squared_lengths(self.span.extra).sqrt()
+        return self.span.squared_extra_lengths.sqrt()
 
     @property
     def mean_length(self) -> Tensor:
         return self._lengths[0]
 
+    @cached_property
+    def distances_from_mean(self) -> Tensor:
+        """Each honest update's squared distance from μ."""
+        table = kernels.Table(self.rows, self.rows[:0], kernels.in_order(self.m, self.span.device))
+        return self.span.kernels.squared_distances(table, self.mean_values[None])[0]
+
     def direction(self, name: Direction) -> Tensor:
         """Weights of the unit vector along −μ, −σ or −sign μ; zero if there is no such direction."""
-        place = DIRECTIONS.index(name)
-        return self.span.identity[self.m + place] * (-1 / self._lengths[place]).nan_to_num(0, 0, 0)
+        return self.directions[DIRECTIONS.index(name)]
+
+    @cached_property
+    def directions(self) -> Tensor:
+        """Each `direction`, in the order of DIRECTIONS."""
+        return self.span.identity[self.m :] * (-1 / self._lengths[:, None]).nan_to_num(0, 0, 0)
+
+    def span_with(self, others: Tensor, directions: int = 0) -> Span:
+        """The span of the honest updates, μ and some other rows."""
+        extra = torch.cat([self.mean_values.unsqueeze(0), others])
+        return AroundMean(self.rows, extra, self.mean_values, directions, self.span)
 
     def mean_in(self, span: Span) -> Vector:
         """μ as a vector of a span that starts with the honest rows and μ."""
-        return Vector(span, span.identity[self.m, None])
+        return MeanVector(span, span.identity[self.m, None])
 
     def search_span(self, sketchable: bool = True) -> Span:
         """The span in which to try many candidates: a sketch, unless d is small already."""
@@ -50,6 +72,37 @@ class Honest:
     @cached_property
     def _sketch(self) -> Span:
         return Sketch(self.span, self._lengths)
+
+
+class AroundMean(Span):
+    """A span whose centre is its first extra row, μ. It may share its rows with a `first` one."""
+
+    def __init__(
+        self, rows: Tensor, extra: Tensor, mean: Tensor, directions: int, first: Span | None = None
+    ) -> None:
+        super().__init__(rows, extra, mean, directions)
+        self._first = first
+
+    @cached_property
+    def squared_row_lengths(self) -> Tensor:
+        return self._first.squared_row_lengths if self._first else super().squared_row_lengths
+
+    @cached_property
+    def gram(self) -> Tensor:
+        extra = self.squared_extra_lengths
+        lengths = torch.cat([self.squared_row_lengths, extra, extra[:1]])
+        return self.kernels.gram(self.rows, self.extra, self._centre, self.points, lengths)
+
+    def window_bounds(self, h: int, low: int, high: int) -> Tensor:
+        return (self._first or super()).window_bounds(h, low, high)
+
+
+class MeanVector(Vector):
+    """μ is stored as it is, so its values need not be built."""
+
+    @cached_property
+    def values(self) -> Tensor:
+        return self.span.extra[:1]
 
 
 class Sketch(Span):
@@ -75,7 +128,7 @@ class Sketch(Span):
     def _sample(self) -> tuple[Tensor, Tensor]:
         emphasis = self._extra_lengths.new_tensor([1.0, 2.0, 1.0]) / self._extra_lengths
         scaled = self._whole.extra * emphasis.nan_to_num(0, 0, 0).to(self.dtype)[:, None]
-        importance = scaled.square_().sum(0).nan_to_num_(0, 0, 0).add_(1e-12)
+        importance = (scaled * scaled).sum(0).nan_to_num_(0, 0, 0).add_(1e-12)
         running = importance.cumsum(0, dtype=torch.float64)
         step = running[-1] / SKETCH_COLUMNS
         marks = torch.arange(0.5, SKETCH_COLUMNS, dtype=torch.float64, device=self.device) * step
@@ -84,7 +137,7 @@ class Sketch(Span):
 
     def columns_of(self, values: Tensor) -> Tensor:
         columns, scales = self._sample
-        return values.gather(1, columns.expand(len(values), -1)) * scales
+        return values.index_select(1, columns) * scales
 
     @cached_property
     def rows(self) -> Tensor:  # pyright: ignore[reportIncompatibleVariableOverride]

@@ -12,8 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..kernels import Table
-from .honest import Honest
+from ..kernels import Table, in_order
 from .vectors import Span, Vector, distances_from
 
 # Blended updates are built this many numbers at a time: few enough to stay in a CPU's cache.
@@ -41,7 +40,11 @@ class Updates(ABC):
     ) -> None:
         self.span, self.batch, self.n = span, batch, n
         self.clients = np.arange(n) if clients is None else clients
-        self.sizes = self.ones() if sizes is None else sizes.expand(batch, n)
+        self._sizes, self._known = sizes, {}
+
+    @cached_property
+    def sizes(self) -> Tensor:
+        return self.ones() if self._sizes is None else self._sizes.expand(self.batch, self.n)
 
     @property
     @abstractmethod
@@ -73,21 +76,20 @@ class Updates(ABC):
 
     @cached_property
     def lengths(self) -> Tensor:
-        lifted = self.span.lift(self.weights)
-        return (lifted @ self.span.gram * lifted).sum(2).clamp(min=0).sqrt()
+        return self.span.squares(self.weights).sqrt()
 
     def distances_to(self, vector: Vector) -> Tensor:
         """Each update's distance, not squared, from its round's vector."""
         if (weights := vector.in_span) is None:
             return self._sum_with(vector, self.span.kernels.squared_distances).sqrt()
-        gaps = self.span.lift(self.weights - weights[:, None])
-        return (gaps @ self.span.gram * gaps).sum(2).clamp(min=0).sqrt()
+        return self.span.squares(self.weights - weights[:, None]).sqrt()
 
     def dots(self, vector: Vector) -> Tensor:
         return self._sum_with(vector, self.span.kernels.inner_products)
 
     def _sum_with(self, vector: Vector, kernel: Callable[[Table, Tensor], Tensor]) -> Tensor:
-        return torch.stack([kernel(table, vector.values[:, part]) for part, table in self.tables()]).sum(0)
+        parts = [kernel(table, vector.values[:, part]) for part, table in self.tables()]
+        return parts[0] if len(parts) == 1 else torch.stack(parts).sum(0)
 
     def map_rows(self, function: Callable[[Tensor], Tensor]) -> Tensor:
         """A number for each update, from a function of k × d rows that sees each stored row only once."""
@@ -101,13 +103,26 @@ class Updates(ABC):
 
     def ranked_distances(self, low: int, high: int) -> Tensor:
         """Each update's mean squared distance to its neighbours of rank `low` to `high` − 1; 0 is itself."""
+        return self.once(type(self)._ranked_distances, low, high)
+
+    def once(self, statistic: Callable[..., Tensor], *arguments: int) -> Tensor:
+        """`statistic(updates, *arguments)`, kept for the next rule or repeat that asks for it."""
+        if (key := (statistic, *arguments)) not in self._known:
+            self._known[key] = statistic(self, *arguments)
+        return self._known[key]
+
+    def _ranked_distances(self, low: int, high: int) -> Tensor:
         columns = self.distances.transpose(0, 1).reshape(self.n, -1)
-        table = Table(columns, columns[:0], torch.arange(self.n, device=columns.device)[None])
+        table = Table(columns, columns[:0], in_order(self.n, columns.device))
         return self.span.kernels.window_mean(table, low, high).view(self.batch, self.n)
 
     def combine(self, shares: Tensor) -> Vector:
         """The sum of the updates, each times its share."""
-        return Vector(self.span, (shares[:, None] @ self.weights)[:, 0])
+        return Vector(self.span, self._blended(shares.unsqueeze(1)).squeeze(1))
+
+    def _blended(self, shares: Tensor) -> Tensor:
+        """The weights on the basis of batch × k × n shares of the updates."""
+        return shares @ self.weights
 
     def average(self, shares: Tensor) -> Vector:
         """The mean under weights, or a mask, that need not sum to 1."""
@@ -116,7 +131,8 @@ class Updates(ABC):
 
     def window_mean(self, low: int, high: int) -> Vector:
         """Per coordinate, the mean of the sorted values of rank `low` to `high` − 1."""
-        return Vector(self.span, None, self._window_mean(low, high), lambda: self._credit(low, high))
+        values = self.once(type(self)._window_mean, low, high)
+        return Vector(self.span, None, values, lambda: self._credit(low, high))
 
     def _window_mean(self, low: int, high: int) -> Tensor:
         return self._by_coordinate(lambda table: self.span.kernels.window_mean(table, low, high))
@@ -129,9 +145,10 @@ class Updates(ABC):
     def _credit(self, low: int, high: int, from_median: bool = False) -> Tensor:
         """Weights from how often each update holds a rank from `low` to `high` − 1. Ties share ranks."""
         step = -(-self.span.rows.shape[1] // _CREDIT_COLUMNS)
-        sample = self._by_coordinate(
-            lambda table: torch.cat([table.rows[:, ::step], table.extra[:, ::step]])[table.places].mT
-        ).double()
+        stored = (
+            (torch.cat([each.rows[:, ::step], each.extra[:, ::step]]), each) for _, each in self.tables()
+        )
+        sample = torch.cat([rows[table.places].mT for rows, table in stored], 1).double()
         keys = (sample - sample.quantile(0.5, 2, keepdim=True)).abs() if from_median else sample
         ordered, keys = keys.sort(2).values.contiguous(), keys.contiguous()
         first, last = (torch.searchsorted(ordered, keys, right=right).double() for right in (False, True))
@@ -139,14 +156,13 @@ class Updates(ABC):
         return self.combine(shares).attributed_weights()
 
     def _by_coordinate(self, reduce: Callable[[Table], Tensor]) -> Tensor:
-        parts = [reduce(table) for _, table in self.tables()]
-        return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+        return joined((reduce(table) for _, table in self.tables()), self.span.rows.shape[1], 1)
 
     def blend(self, shares: Tensor) -> "Updates":
         """New updates, each a combination of these: `shares` is batch × k × n."""
         sizes = (shares @ self.sizes[:, :, None])[:, :, 0]
         clients = self.clients if shares.shape[1] == self.n else None
-        return Combinations(self.span, shares @ self.weights, sizes, clients)
+        return Combinations(self.span, self._blended(shares), sizes, clients)
 
     def subset(self, mask: Tensor, count: int) -> "Updates":
         """The `count` updates that a mask marks in each round, in order."""
@@ -159,7 +175,7 @@ class Received(Updates):
     def __init__(
         self, span: Span, index: Tensor, sizes: Tensor | None = None, clients: np.ndarray | None = None
     ) -> None:
-        super().__init__(span, 1, len(index), sizes, clients)
+        super().__init__(span, 1, index.shape[0], sizes, clients)
         self._index = index
 
     def on(self, span: Span) -> Updates:
@@ -167,87 +183,18 @@ class Received(Updates):
 
     @cached_property
     def weights(self) -> Tensor:  # pyright: ignore[reportIncompatibleMethodOverride]
-        return self.span.identity[self._index][None]
+        return self.span.identity.index_select(0, self._index).unsqueeze(0)
 
     def tables(self) -> Iterator[tuple[slice, Table]]:
         yield slice(None), Table(self.span.rows, self.span.extra, self._index[None])
 
     @cached_property
     def gram(self) -> Tensor:
-        return self.span.gram[self._index][None, :, self._index]
+        return self.span.gram.index_select(0, self._index).index_select(1, self._index).unsqueeze(0)
 
     @cached_property
     def lengths(self) -> Tensor:
-        return self.span.squared_lengths[self._index][None].sqrt()
-
-
-class Poisoned(Updates):
-    """The span's honest rows, and one forged vector in each of the other slots: a round for each candidate.
-
-    `order` lists the slots of the honest updates, then those of the attackers.
-    """
-
-    def __init__(
-        self,
-        forged: Vector,
-        order: Tensor,
-        h: int,
-        sizes: Tensor | None = None,
-        clients: np.ndarray | None = None,
-    ) -> None:
-        assert forged.weights is not None
-        super().__init__(forged.span, len(forged.weights), len(order), sizes, clients)
-        self._forged, self._forged_weights = forged, forged.weights
-        self._h, self._m = h, self.n - h
-        self._honest_slots, self.attacker_slots = order[: self._m], order[self._m :]
-        self._order, self._source = order, order.argsort().clamp(max=self._m)
-
-    def on(self, span: Span) -> Updates:
-        return Poisoned(Vector(span, self._forged_weights), self._order, self._h, self.sizes, self.clients)
-
-    @cached_property
-    def weights(self) -> Tensor:  # pyright: ignore[reportIncompatibleMethodOverride]
-        weights = self.span.identity[self._source].repeat(self.batch, 1, 1)
-        weights[:, self.attacker_slots] = self._forged_weights[:, None]
-        return weights
-
-    def combine(self, shares: Tensor) -> Vector:
-        weights = shares[:, self.attacker_slots].sum(1, keepdim=True) * self._forged_weights
-        weights[:, : self._m] += shares[:, self._honest_slots]
-        return Vector(self.span, weights)
-
-    def tables(self) -> Iterator[tuple[slice, Table]]:
-        candidate = torch.arange(self.batch, device=self.span.device)[:, None]
-        index = self._source + candidate * (self._source == self._m)
-        yield slice(None), Table(self.span.rows, self._forged.values, index)
-
-    @cached_property
-    def _forged_dots(self) -> tuple[Tensor, Tensor]:
-        offsets = self.span.offset(self._forged_weights)
-        dots = offsets @ self.span.gram
-        return dots[:, : self._m], (dots * offsets).sum(1, keepdim=True)
-
-    @cached_property
-    def gram(self) -> Tensor:
-        return self._pairwise(self.span.gram, *self._forged_dots)
-
-    @cached_property
-    def distances(self) -> Tensor:
-        dots, length = self._forged_dots
-        away = (length + self.span.gram.diagonal()[: self._m]).sub_(dots, alpha=2).clamp_(min=0)
-        return self._pairwise(self.span.distances, away, torch.zeros_like(length))
-
-    def _pairwise(self, honest: Tensor, forged_with_honest: Tensor, forged_with_itself: Tensor) -> Tensor:
-        edge = torch.cat([forged_with_honest, forged_with_itself], 1)[:, self._source]
-        # Laid out client first, which is how `ranked_distances` sorts it.
-        matrix = honest[self._source][:, None, self._source].expand(-1, self.batch, -1).contiguous()
-        matrix[self.attacker_slots] = edge
-        matrix[:, :, self.attacker_slots] = edge.T[:, :, None]
-        return matrix.transpose(0, 1)
-
-    def _window_mean(self, low: int, high: int) -> Tensor:
-        bounds = self.span.window_bounds(self._h, low, high)
-        return self.span.kernels.merged_window_mean(bounds, self._forged.values, high - low)
+        return self.span.squared_lengths.index_select(0, self._index).sqrt_().unsqueeze(0)
 
 
 class _Subset(Updates):
@@ -292,37 +239,43 @@ class Combinations(Updates):
         )
         for start in range(0, rows.shape[1], step):
             columns = slice(start, start + step)
-            block = (weights[:, : len(rows)] @ rows[:, columns]).addmm_(
-                weights[:, len(rows) :], extra[:, columns]
-            )
+            block = weights @ torch.cat([rows[:, columns], extra[:, columns]])
             yield columns, Table(block, block[:0], index)
+
+
+def joined(parts: Iterator[Tensor], length: int, axis: int) -> Tensor:
+    """`torch.cat` that holds one part at a time.
+
+    A list of small parts would lie scattered among the large blocks that made them, which could then not be
+    reused. That took ten times the memory.
+    """
+    first = next(parts)
+    if (filled := first.shape[axis]) == length:
+        return first
+    whole = torch.cat([first, first.new_empty(*first.shape[:axis], length - filled)], axis)
+    for part in parts:
+        whole.narrow(axis, filled, part.shape[axis]).copy_(part)
+        filled += part.shape[axis]
+    return whole
 
 
 def finite(squared_lengths: Tensor) -> Tensor:
     return squared_lengths < _LARGEST_SQUARED_LENGTH
 
 
-def receive(
-    rows: Tensor,
-    sizes: Tensor | None = None,
-    clients: np.ndarray | None = None,
-    honest: tuple[Honest, np.ndarray] | None = None,
-) -> Updates:
-    """The updates that a server holds once it has dropped the rows that are not finite.
-
-    In a simulated round the rows are the attackers' alone. `honest` then holds the other updates, whose
-    statistics are known already, and the order in which the server lists them all.
-    """
+def receive(rows: Tensor, sizes: Tensor | None = None, clients: np.ndarray | None = None) -> Updates:
+    """The updates that a server holds once it has dropped the rows that are not finite."""
     span = Span(rows, rows[:0])
     usable = finite(span.squared_lengths).cpu().numpy()
     if not usable.all():
         span = Span(rows[usable], rows[:0])
-    places = usable.cumsum() - 1
-    if honest is not None:
-        known, order = honest
-        span = Span(known.rows, torch.cat([known.mean_values[None], span.rows]), centre=known.mean_values)
-        usable = np.append(np.ones(known.m, bool), usable)[order]
-        places = np.append(np.arange(known.m), known.m + 1 + places)[order]
+    return only_usable(span, usable.cumsum() - 1, usable, sizes, clients)
+
+
+def only_usable(
+    span: Span, places: np.ndarray, usable: np.ndarray, sizes: Tensor | None, clients: np.ndarray | None
+) -> Updates:
+    """The round of the updates that a mask marks. `places` says where each lies in the span."""
     index = torch.as_tensor(places[usable], device=span.device)
     received = Received(span, index, *(None if each is None else each[usable] for each in (sizes, clients)))  # pyright: ignore[reportArgumentType]
     received.dropped = len(usable) - received.n

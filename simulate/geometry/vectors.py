@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import torch
 from torch import Tensor
@@ -27,14 +27,24 @@ class Span:
         self, rows: Tensor, extra: Tensor, centre: Tensor | None = None, directions: int = 0
     ) -> None:
         self.rows, self.extra, self._centre = rows, extra, centre
-        self.size = len(rows) + len(extra)
+        self.size = rows.shape[0] + extra.shape[0]
         self.points = self.size - directions
         self.kernels = kernels.on(rows)
         self.device, self.dtype = rows.device, rows.dtype
 
     @cached_property
     def squared_lengths(self) -> Tensor:
-        return torch.cat([self.kernels.squared_lengths(part) for part in (self.rows, self.extra)])
+        if not self.extra.shape[0]:
+            return self.squared_row_lengths
+        return torch.cat([self.squared_row_lengths, self.squared_extra_lengths])
+
+    @cached_property
+    def squared_row_lengths(self) -> Tensor:
+        return self.kernels.squared_lengths(self.rows)
+
+    @cached_property
+    def squared_extra_lengths(self) -> Tensor:
+        return self.kernels.squared_lengths(self.extra)
 
     @cached_property
     def gram(self) -> Tensor:
@@ -68,28 +78,45 @@ class Span:
             kept[key] = self.kernels.window_bounds(self.rows, *key)
         return kept[key]
 
+    def distance_bounds(self, h: int, low: int, high: int) -> Tensor:
+        """`window_bounds` of the squared distances between the rows."""
+        if (key := ("distances", h, low, high)) not in self._kept_bounds:
+            m = self.rows.shape[0]
+            self._kept_bounds[key] = self.kernels.window_bounds(self.distances[:m, :m], h, low, high)
+        return self._kept_bounds[key]
+
     @cached_property
-    def _kept_bounds(self) -> dict[tuple[int, int, int], Tensor]:
+    def _kept_bounds(self) -> dict[tuple[int | str, ...], Tensor]:
         return {}
 
     @cached_property
     def identity(self) -> Tensor:
-        """Row i holds the weights of basis vector i."""
-        return torch.eye(self.size, dtype=torch.float64, device=self.device)
+        """Row i holds the weights of basis vector i. Spans share it, so it must not be changed."""
+        return _identity(self.size, self.device)
 
     def lift(self, weights: Tensor) -> Tensor:
         """Weights on the basis, restated as weights on the vectors of `gram`."""
-        return torch.cat([weights, weights[..., : self.points].sum(-1, keepdim=True)], -1)
+        return torch.cat([weights, weights.narrow(-1, 0, self.points).sum(-1, keepdim=True)], -1)
 
     def offset(self, weights: Tensor) -> Tensor:
         """As `lift`, for the displacement from the centre."""
+        return torch.cat([weights, weights.narrow(-1, 0, self.points).sum(-1, keepdim=True).sub_(1)], -1)
+
+    def squares(self, weights: Tensor) -> Tensor:
+        """The squared lengths of the vectors with these weights."""
         lifted = self.lift(weights)
-        lifted[..., -1] -= 1
-        return lifted
+        return (lifted @ self.gram * lifted).sum(-1).relu_()
+
+    def distances_to_rows(self, weights: Tensor) -> Tensor:
+        """The squared distance from each of these points to each row."""
+        offsets, m = self.offset(weights), self.whole.rows.shape[0]
+        dots = offsets @ self.gram
+        lengths = (dots * offsets).sum(1, keepdim=True) + self.gram.diagonal()[:m]
+        return lengths.sub_(dots.narrow(1, 0, m), alpha=2).relu_()
 
     def vector(self, values: Tensor) -> "Vector":
         """A d-vector from outside the span."""
-        return Vector(self, dense=self.columns_of(values[None]), credit=lambda: 0 * self.identity[:1])
+        return Outsider(self, dense=self.columns_of(values[None]), credit=lambda: 0 * self.identity[:1])
 
     @property
     def whole(self) -> "Span":
@@ -106,9 +133,14 @@ class Span:
         return values
 
 
+@lru_cache(maxsize=4)
+def _identity(size: int, device: torch.device) -> Tensor:
+    return torch.eye(size, dtype=torch.float64, device=device)
+
+
 def distances_from(gram: Tensor) -> Tensor:
-    lengths = gram.diagonal(dim1=-2, dim2=-1)
-    return (lengths[..., None] + lengths[..., None, :]).sub_(gram, alpha=2).clamp_(min=0)
+    lengths = gram.diagonal(0, -2, -1)
+    return (lengths.unsqueeze(-1) + lengths.unsqueeze(-2)).sub_(gram, alpha=2).relu_()
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +164,7 @@ class Vector:
         built = self.span.kernels.combine(self.span.rows, self.span.extra, self.weights)
         if self.dense is None:
             return built
-        return built.add_(self.dense) if len(built) >= len(self.dense) else built + self.dense
+        return built + self.dense
 
     @property
     def in_span(self) -> Tensor | None:
@@ -160,23 +192,39 @@ class Vector:
 
     def dot(self, other: "Vector") -> Tensor:
         left, right = self.in_span, other.in_span
+        if left is not None and isinstance(other, Outsider):
+            return left @ other.basis_products
         if left is None or right is None:
             return self.span.kernels.inner_products(self._table(), other.values)[:, 0]
         return (self.span.lift(left) @ self.span.gram * self.span.lift(right)).sum(1)
 
     def length(self) -> Tensor:
-        return self.dot(self).clamp(min=0).sqrt()
+        return self._length
+
+    @cached_property
+    def _length(self) -> Tensor:
+        weights = self.in_span
+        return (self.dot(self) if weights is None else self.span.squares(weights)).sqrt()
 
     def squared_distance(self, other: "Vector") -> Tensor:
         left, right = self.in_span, other.in_span
         if left is None or right is None:
             return self.span.kernels.squared_distances(self._table(), other.values)[:, 0]
-        gap = self.span.lift(left - right)
-        return (gap @ self.span.gram * gap).sum(1).clamp(min=0)
+        return self.span.squares(left - right)
 
     def _table(self) -> kernels.Table:
-        index = torch.arange(len(self.values), device=self.span.device)
-        return kernels.Table(self.values, self.values[:0], index[:, None])
+        values = self.values
+        return kernels.Table(values, values[:0], kernels.in_order(values.shape[0], self.span.device).T)
+
+
+class Outsider(Vector):
+    """One vector from outside the span. Its products with the basis give those with any combination."""
+
+    @cached_property
+    def basis_products(self) -> Tensor:
+        span = self.span
+        basis = kernels.Table(span.rows, span.extra, kernels.in_order(span.size, span.device))
+        return span.kernels.inner_products(basis, self.values)[0]
 
 
 def _add(left: Tensor | None, right: Tensor | None) -> Tensor | None:

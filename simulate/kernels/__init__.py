@@ -8,9 +8,9 @@ from types import ModuleType
 from torch import Tensor
 
 from . import cpu, portable
-from .table import Table
+from .table import Table, in_order
 
-__all__ = ["Table", "on"]
+__all__ = ["Table", "in_order", "on"]
 
 
 def on(tensor: Tensor) -> ModuleType:

@@ -5,21 +5,33 @@ one by one. Each takes and returns a batch of rounds.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.stacking import across_runs, is_stacked
 from . import _grouping, _pairwise, _spectral, cpu
 
 
 def run(kernel: Callable[..., None], *arguments: Any, start: Tensor) -> Tensor:
     """What the kernel makes of its last argument, a copy of `start`, back on that tensor's device."""
+    tensors = [each for each in (*arguments, start) if isinstance(each, Tensor)]
+    if is_stacked(*tensors):
+        return across_runs(partial(_run_as_one_batch, kernel, arguments), *tensors)
     cpu.follow_torch_threads()
     inputs = (np.ascontiguousarray(each.cpu()) if isinstance(each, Tensor) else each for each in arguments)
     kernel(*inputs, out := start.cpu().numpy().copy())
     return torch.from_numpy(out).to(start.device)
+
+
+def _run_as_one_batch(kernel: Callable[..., None], arguments: tuple[Any, ...], *stacks: Tensor) -> Tensor:
+    """`stacks` stand in for the tensors among the arguments and for the start, with an axis of runs more."""
+    rounds = (each.flatten(0, 1) for each in stacks)
+    given = [next(rounds) if isinstance(each, Tensor) else each for each in arguments]
+    return run(kernel, *given, start=next(rounds)).view(stacks[-1].shape)
 
 
 def _zeros(rounds: Tensor) -> Tensor:

@@ -1,7 +1,9 @@
 """What the kernels take, and their constants."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 # The geometric median's smoothing and stopping step, as shares of a typical distance between updates.
@@ -18,3 +20,9 @@ class Table(NamedTuple):
     rows: Tensor
     extra: Tensor
     places: Tensor
+
+
+@lru_cache(maxsize=256)
+def in_order(n: int, device: torch.device) -> Tensor:
+    """The places of one round whose updates are the first n rows. It is shared, so it must not be changed."""
+    return torch.arange(n, device=device)[None]

@@ -102,6 +102,8 @@ class Rule(Named, kind="rule"):
     SHUFFLES: ClassVar[bool] = False
     # Whether `remember` takes a batch of rounds, and keeps a memory for each. It makes some attacks faster.
     REMEMBERS_BATCHES: ClassVar[bool] = False
+    # Whether each round of a batch costs a whole call on all the coordinates.
+    TAKES_ROUNDS_IN_TURN: ClassVar[bool] = False
 
     @abstractmethod
     def apply(self, updates: Updates, context: Context) -> Aggregate:
@@ -213,6 +215,10 @@ class Rule(Named, kind="rule"):
         return all(part.REMEMBERS_BATCHES for part in self.parts() if part.keeps_state)
 
     @property
+    def takes_rounds_in_turn(self) -> bool:
+        return any(part.TAKES_ROUNDS_IN_TURN for part in self.parts())
+
+    @property
     def sketchable(self) -> bool:
         """Whether the rule does about the same on a rescaled sample of the coordinates, as searches use."""
         return not self.needs_root_loss and all(child.sketchable for child in self.children())
@@ -273,7 +279,7 @@ class Wrapper(Rule):
 def lowest(scores: Tensor, count: int) -> Tensor:
     """A mask of the `count` lowest scores in each row. Ties go to the lowest index."""
     order = scores.argsort(dim=-1, stable=True)[..., :count]
-    return torch.zeros_like(scores, dtype=torch.bool).scatter_(-1, order, True)
+    return torch.zeros_like(scores, dtype=torch.bool).scatter(-1, order, True)
 
 
 def median(values: Tensor) -> Tensor:
@@ -285,7 +291,7 @@ def median(values: Tensor) -> Tensor:
 def typical_distance(updates: Updates) -> Tensor:
     """For each round, the squared distance within which most updates have most others."""
     majority = updates.n // 2 + 1
-    return updates.distances.kthvalue(majority, 2).values.kthvalue(majority, 1).values
+    return updates.ranked_distances(majority - 1, majority).kthvalue(majority, 1).values
 
 
 def clip_factors(lengths: Tensor, radius: float | Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -30,21 +31,30 @@ class HistoryFilter(Rule, name="history_filter"):
     keep: Annotated[float, Range(ge=0, le=1)] = 0.95
 
     def apply(self, updates: Updates, context: Context) -> Aggregate:
-        present = _relative_distances(updates)
-        shares = branching.filtered_shares(_gram(self._history(present, updates, context)), context.f)
+        present, history = self._distances(updates, context)
+        shares = branching.filtered_shares(_gram(history), context.f)
         near = present.median(2).values < _FURTHEST
         return Aggregate(updates.average(torch.where(near, shares + 1e-300, 0.0)))
 
     def remember(self, updates: Updates, context: Context) -> Memory:
-        (distances, meetings), pairs = _stored(updates, context), _pairs(updates)
-        distances = distances.expand(updates.batch, -1, -1).clone()
-        distances[:, *pairs] = self._history(_relative_distances(updates), updates, context)
+        (distances, meetings), history = _stored(updates, context), self._distances(updates, context)[1]
+        if _everyone_in_order(updates, meetings):
+            return {"distances": history, "meetings": meetings + 1}
+        distances, pairs = distances.expand(updates.batch, -1, -1).clone(), _pairs(updates)
+        distances[:, *pairs] = history
         return {"distances": distances, "meetings": meetings.index_put(pairs, meetings[pairs] + 1)}
 
-    def _history(self, present: Tensor, updates: Updates, context: Context) -> Tensor:
-        """The running means with this round in them. Until a pair has met often, theirs is a plain mean."""
-        (distances, meetings), pairs = _stored(updates, context), _pairs(updates)
-        return distances[:, *pairs].lerp(present, (1 / (meetings[pairs] + 1)).clamp(min=1 - self.keep))
+    def _distances(self, updates: Updates, context: Context) -> tuple[Tensor, Tensor]:
+        """This round's, and the running means with them in. A pair that has seldom met has a plain mean."""
+        (distances, meetings), present = _stored(updates, context), updates.once(_relative_distances)
+        if not _everyone_in_order(updates, meetings):
+            pairs = _pairs(updates)
+            distances, meetings = distances[:, *pairs], meetings[pairs]
+        return present, distances.lerp(present, (meetings + 1).reciprocal().clamp(min=1 - self.keep))
+
+
+def _everyone_in_order(updates: Updates, meetings: Tensor) -> bool:
+    return np.array_equal(updates.clients, np.arange(meetings.shape[0]))
 
 
 def _pairs(updates: Updates) -> tuple[Tensor, Tensor]:
@@ -54,10 +64,15 @@ def _pairs(updates: Updates) -> tuple[Tensor, Tensor]:
 
 def _stored(updates: Updates, context: Context) -> tuple[Tensor, Tensor]:
     """Each pair's running mean and how often it has met, with zeros for the clients that are new."""
-    nothing = torch.zeros(1, 0, 0, dtype=torch.float64, device=updates.span.device)
-    distances, meetings = context.memory.get("distances", nothing), context.memory.get("meetings", nothing[0])
-    new = max(0, int(updates.clients.max()) + 1 - len(meetings))
-    distances, meetings = (torch.nn.functional.pad(each, (0, new, 0, new)) for each in (distances, meetings))
+    memory, known = context.memory, int(updates.clients.max()) + 1
+    if not memory:
+        nothing = torch.zeros(1, known, known, dtype=torch.float64, device=updates.span.device)
+        return nothing, nothing[0]
+    distances, meetings = memory["distances"], memory["meetings"]
+    if (new := known - meetings.shape[0]) > 0:
+        distances, meetings = (
+            torch.constant_pad_nd(each, (0, new, 0, new)) for each in (distances, meetings)
+        )
     return distances, meetings
 
 

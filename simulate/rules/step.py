@@ -17,7 +17,7 @@ class ServerStep:
 
     def __init__(self, rule: Rule, updates: Updates, context: Context) -> None:
         self.rule, self.updates = rule, updates
-        self.context = replace(context, f=max(0, context.f - updates.dropped))
+        self.context = replace(context, f=max(0, context.f - updates.dropped)) if updates.dropped else context
 
     @cached_property
     def aggregate(self) -> Tensor:

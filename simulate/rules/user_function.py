@@ -23,6 +23,7 @@ class UserRule(FromFunction, Rule):
 
     SUPPLIED = ("f", "root", "previous")
     OFFERED = ("state", "clients", "round", "class_roots")
+    TAKES_ROUNDS_IN_TURN = True
 
     def apply(self, updates: Updates, context: Context) -> Aggregate:
         outputs = [

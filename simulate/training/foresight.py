@@ -5,9 +5,9 @@ at hand, the server's optimiser steps, and the harm at the end is differentiated
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -36,6 +36,7 @@ _HORIZON, _AT_RATE, _SHORTEST, _LONGEST = 15, 0.5, 6, 100
 Labelled = tuple[Tensor, Tensor]
 
 
+@lru_cache(maxsize=1)
 def default_horizon(setting: Setting) -> int:
     """It grows with the inverse root of how far one round moves the model along a steady gradient."""
     setting, one = _smoothed(setting), torch.ones(1, 1)
@@ -62,13 +63,13 @@ class _Gradient(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, model: Tensor, gradient_at: Callable[[Tensor], Tensor], nudge: float) -> Tensor:
-        ctx.reach = nudge * model.detach().norm().clamp(min=1)
+        ctx.reach = nudge * model.detach().norm(dim=1, keepdim=True).clamp(min=1)
         ctx.model, ctx.gradient_at, ctx.gradient = model.detach(), gradient_at, gradient_at(model.detach())
         return ctx.gradient.clone()
 
     @staticmethod
     def backward(ctx: Any, *signals: Tensor) -> tuple[Tensor, None, None]:
-        step = (ctx.reach / signals[0].norm()).nan_to_num(1, 1)
+        step = (ctx.reach / signals[0].norm(dim=1, keepdim=True)).nan_to_num(1, 1)
         return (ctx.gradient_at(ctx.model.addcmul(signals[0], step)) - ctx.gradient) / step, None, None
 
 
@@ -103,50 +104,74 @@ class Foresight:
         return self.network.loss.of_samples(outputs, self.labels).mean()
 
     def foresee(self, mean: Tensor, bias: Tensor, horizon: int) -> Tensor:
-        # An aggregate of RSA's signs stands for a gradient that is the penalty times as long.
-        scale = self.setting.rsa or 1.0
-        slope = scale * self._slope(scale * mean, scale * bias, horizon)
-        if horizon > 1 and not slope.isfinite().all():
-            # The foreseen training blew up, so only the rounds before that can be planned on.
-            return self.foresee(mean, bias, horizon // 2)
-        return slope.nan_to_num(0, 0, 0)
+        return foresee_together([self], mean[None], bias[None], horizon)[0]
 
-    def _slope(self, mean: Tensor, bias: Tensor, horizon: int) -> Tensor:
-        setting, random, started = _smoothed(self.setting), self.stream.numpy(), np.ones(1, dtype=bool)
-        algorithm, optimizer = setting.client_algorithm, setting.server_optimizer
-        nudge = WIDE_NUDGE if len(algorithm.first_kept(mean, setting.momentum)) else NARROW_NUDGE
 
-        own = self.inputs, self.labels
+def foresee_together(views: Sequence[Foresight], means: Tensor, biases: Tensor, horizon: int) -> Tensor:
+    """`foresee` with a row for each view. They are of one round of one setting, and differ in their seeds."""
+    # An aggregate of RSA's signs stands for a gradient that is the penalty times as long.
+    scale = views[0].setting.rsa or 1.0
+    slopes = scale * _slopes(views, scale * means, scale * biases, horizon)
+    for run in (~slopes.isfinite().all(1)).nonzero().flatten().tolist() if horizon > 1 else []:
+        # The foreseen training blew up, so only the rounds before that can be planned on.
+        slopes[run] = views[run].foresee(means[run], biases[run], horizon // 2)
+    return slopes.nan_to_num(0, 0, 0)
 
-        def on_a_batch(loss: Loss, decay: float, samples: Labelled = own) -> Callable[[Tensor], Tensor]:
-            start = int(random.integers(max(1, len(samples[1]) - _BATCH + 1)))
-            inputs, labels = (each[None, start : start + _BATCH] for each in samples)
-            return partial(self._gradient, inputs, labels, loss, decay)
 
-        def gradients(models: Tensor, step: int) -> Any:
-            return _Gradient.apply(
-                torch.atleast_2d(models), on_a_batch(self.network.loss, setting.weight_decay), nudge
+def _slopes(views: Sequence[Foresight], means: Tensor, biases: Tensor, horizon: int) -> Tensor:
+    first, randoms = views[0], [view.stream.numpy() for view in views]
+    setting, network, started = _smoothed(first.setting), first.network, np.ones(len(views), dtype=bool)
+    algorithm, optimizer = setting.client_algorithm, setting.server_optimizer
+    nudge = WIDE_NUDGE if len(algorithm.first_kept(means[0], setting.momentum)) else NARROW_NUDGE
+    own = [(view.inputs, view.labels) for view in views]
+
+    def on_a_batch(loss: Loss, decay: float, pools: list[Labelled] = own) -> Callable[[Tensor], Tensor]:
+        batches = map(_batch_of, pools, randoms)
+        inputs, labels = map(torch.stack, zip(*batches, strict=True))
+
+        def gradient_at(models: Tensor) -> Tensor:
+            rows = torch.zeros_like(models)
+            network.blend_gradients(models, inputs, labels, rows, 0.0, first.buffers, first.stream, loss)
+            return rows.add_(models, alpha=decay) if decay else rows
+
+        return gradient_at
+
+    def gradients(models: Tensor, step: int) -> Any:
+        return _Gradient.apply(models, on_a_batch(network.loss, setting.weight_decay), nudge)
+
+    with torch.enable_grad():
+        biases = biases.detach().requires_grad_()
+        model, state = torch.stack([view.parameters for view in views]), _optimizer_states(views)
+        kept = torch.stack(
+            [algorithm.kept_after(*run, setting.momentum) for run in zip(means, model, strict=True)]
+        )
+        sent, models = means, []
+        for ahead in range(horizon):
+            if ahead:
+                work = LocalWork(model, gradients, kept, started, setting.learning_rate, setting.momentum)
+                sent, kept = algorithm.updates(work)
+            model, state = optimizer.step(
+                model, sent + biases, setting.server_step_in(first.round + ahead), state
             )
+            models.append(model)
+    stride = max(1, round(horizon / 2 / _JUDGED_ROUNDS))
+    judged = models[horizon // 2 :][::-stride][:_JUDGED_ROUNDS]
+    goals = [view.goal() for view in views if view.goal]
+    harm = network.loss if goals else first.harm
+    slopes = [on_a_batch(harm, 0.0, goals or own)(each.detach()) / len(judged) for each in judged]
+    slope = torch.autograd.grad(judged, biases, slopes)[0]
+    return -slope if goals else slope
 
-        with torch.enable_grad():
-            bias = bias.detach().requires_grad_()
-            model, state, sent, models = self.parameters, self.optimizer_state, mean, []
-            kept = algorithm.kept_after(mean, model, setting.momentum)[None]
-            for ahead in range(horizon):
-                if ahead:
-                    work = LocalWork(model, gradients, kept, started, setting.learning_rate, setting.momentum)
-                    (sent,), kept = algorithm.updates(work)
-                rate = setting.server_step_in(self.round + ahead)
-                model, state = optimizer.step(model, sent + bias, rate, state)
-                models.append(model)
-        stride = max(1, round(horizon / 2 / _JUDGED_ROUNDS))
-        judged = models[horizon // 2 :][::-stride][:_JUDGED_ROUNDS]
-        harm, samples = (self.network.loss, self.goal()) if self.goal else (self.harm, own)
-        slopes = [on_a_batch(harm, 0.0, samples)(each.detach()[None])[0] / len(judged) for each in judged]
-        slope = torch.autograd.grad(judged, bias, slopes)[0]
-        return -slope if self.goal else slope
 
-    def _gradient(self, inputs: Tensor, labels: Tensor, loss: Loss, decay: float, models: Tensor) -> Tensor:
-        rows = torch.zeros_like(models)
-        self.network.blend_gradients(models, inputs, labels, rows, 0.0, self.buffers, self.stream, loss)
-        return rows.add_(models, alpha=decay) if decay else rows
+def _batch_of(samples: Labelled, random: np.random.Generator) -> Labelled:
+    inputs, labels = samples
+    start = int(random.integers(max(1, labels.shape[0] - _BATCH + 1)))
+    return inputs[start : start + _BATCH], labels[start : start + _BATCH]
+
+
+def _optimizer_states(views: Sequence[Foresight]) -> Memory:
+    """A row for each run. A single number, such as a count of steps, is the same in all."""
+    return {
+        key: torch.stack([view.optimizer_state[key] for view in views]) if value.ndim else value
+        for key, value in views[0].optimizer_state.items()
+    }

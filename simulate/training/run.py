@@ -9,16 +9,16 @@ import pandas as pd
 import torch
 
 from ..attacks import Attack, Memory
-from ..attacks.blind import NoAttack
-from ..attacks.scene import Round, Scene
-from ..geometry.updates import Updates, finite, receive
+from ..attacks.base import Forgery
+from ..attacks.scene import Round
+from ..geometry.poisoned import Seating
 from ..models.autograd import copied
 from ..models.built_in import Model
 from ..models.saved import model_file
 from ..rules import Rule
 from ..rules.base import RootLoss, ServerModel
-from ..rules.step import ServerStep
 from .clients import Clients
+from .exchange import Exchange, Outcome
 from .federation import Federation
 from .foresight import Foresight
 from .inclusion import Inclusion
@@ -66,7 +66,7 @@ class Training:
         self.parameters = federation.network.initial.clone()
         self.buffers = copied(federation.network.buffers)
         self._previous = torch.zeros_like(self.parameters)
-        self._memories: dict[str, Memory] = {"attack": {}, "rule": {}, "optimizer": {}}
+        self.memories: dict[str, Memory] = {"attack": {}, "rule": {}, "optimizer": {}}
         self._optimizer = self._setting.server_optimizer
         self.round, self._rounds_over_f, self._dropped, self._diverged = 0, 0, 0, False
         points = self._setting.evaluations + 1 if evaluate else 0
@@ -75,6 +75,13 @@ class Training:
         self._inclusion = Inclusion(federation, self._marks) if evaluate and self._setting.inclusion else None
         backdoor = self._setting.backdoor if evaluate else None
         self._success = backdoor and Success(federation, backdoor, self.attack, self._marks)
+        setting = self._setting
+        self.exchange = Exchange(self.rule, self.attack, setting.n, setting.f, bool(self._inclusion))
+        # Where every client takes part, each keeps its place in the server's list.
+        ids, sizes = federation.ids, federation.sizes[: setting.clients]
+        self._seating = None
+        if setting.n == setting.clients > setting.byzantine:
+            self._seating = Seating.of(ids, setting.byzantine, sizes, ids, federation.device)
         if state is None:
             self._evaluate()
         else:
@@ -94,11 +101,26 @@ class Training:
 
     def finish_round(self, members: np.ndarray, rows: torch.Tensor) -> None:
         """The rest of a round once the members' clean updates are in: attack, rule and step."""
-        federation, poisoning = self.federation, self.clients.poisoning
-        round = self.round_of(members, rows, self._root_data)
-        self._aggregate(replace(round, poisoned={poisoning: round.own}) if poisoning else round)
+        round = self.begin_round(members, rows)
+        self.end_round(round, self.play(round))
+
+    def begin_round(self, members: np.ndarray, rows: torch.Tensor) -> Round:
+        round, poisoning = self.round_of(members, rows, self._root_data), self.clients.poisoning
+        return replace(round, poisoned={poisoning: round.own}) if poisoning else round
+
+    def play(self, round: Round, forgery: Forgery | None = None) -> Outcome | None:
+        stream, memories = self.federation.stream.child("round", self.round), self.memories
+        return self.exchange.play(round, stream, memories["attack"], memories["rule"], forgery)
+
+    def end_round(self, round: Round, outcome: Outcome | None) -> None:
+        """With no outcome, the run has diverged."""
+        if outcome is None:
+            self._diverged = True
+        else:
+            self._rounds_over_f += self._setting.n - round.honest.shape[0] > self._setting.f
+            self._advance(outcome)
         if self.buffers:
-            self.buffers = federation.refreshed(self.parameters, self.buffers, self.round)
+            self.buffers = self.federation.refreshed(self.parameters, self.buffers, self.round)
         self.round += 1
         self._evaluate()
 
@@ -125,12 +147,13 @@ class Training:
             knows_root=self._setting.knows_root,
             root_guess=guess,
             server_model=ServerModel(self.parameters / self._setting.plain_step, federation.network.shapes),
+            seating=self._seating,
             **known._asdict(),
         )
 
     def loss_on(self, inputs: torch.Tensor, labels: torch.Tensor) -> RootLoss:
         """The loss on these samples after this round's model steps by each of some aggregates."""
-        model, buffers, state = self.parameters, self.buffers, self._memories["optimizer"]
+        model, buffers, state = self.parameters, self.buffers, self.memories["optimizer"]
         rate = self._setting.server_step_in(self.round)
 
         def losses(aggregates: torch.Tensor) -> torch.Tensor:
@@ -141,54 +164,28 @@ class Training:
 
     def foresight(self, inputs: torch.Tensor, labels: torch.Tensor) -> Foresight:
         """The view ahead from this round's model, for whoever holds these samples."""
-        federation, state = self.federation, self._memories["optimizer"]
+        federation, state = self.federation, self.memories["optimizer"]
         stream = federation.stream.child("foresight", self.round)
         now = (self.round, self.parameters, self.buffers, state)
         return Foresight(
             federation.network, self._setting, federation.task.harm, *now, inputs, labels, stream
         )
 
-    def _aggregate(self, round: Round) -> None:
-        h, ids = self._setting.n - len(round.honest), round.clients
-        if alone := h == self._setting.n:
-            # No honest client was sampled, so the attackers work from their own clean updates.
-            round = replace(round, honest=round.own, clients=None, sizes=None)
-        known = self._memories["rule"] if self.attack.target() == self.rule else None
-        scene = Scene(round, h, self._setting.f, self.federation.stream.child("round", self.round), known)
-        if not finite(scene.honest.spread):
-            self._diverged = True
+    def _advance(self, outcome: Outcome) -> None:
+        self._dropped += outcome.dropped
+        self.memories |= {"attack": outcome.attack_memory, "rule": outcome.rule_memory}
+        if outcome.aggregate is None:
             return
-        updates = self._attacked(scene, ids if alone else None)
-        self._rounds_over_f += h > self._setting.f
-        self._dropped += updates.dropped
-        if updates.n:
-            context = replace(scene.context("server"), memories=self._memories["rule"])
-            self._advance(ServerStep(self.rule, updates, context))
-
-    def _attacked(self, scene: Scene, lone_attackers: np.ndarray | None) -> Updates:
-        forgery = (self.attack if scene.h else NoAttack()).forge(scene, self._memories["attack"])
-        self._memories["attack"] = forgery.memory or self._memories["attack"]
-        if lone_attackers is not None:
-            rows = forgery.values(scene).contiguous()
-            return receive(rows.sign() if scene.round.signs else rows, clients=lone_attackers)
-        # Shares are read off the weights, which must then be on the very rows that were sent.
-        as_rows = scene.round.signs or self._inclusion
-        return scene.with_rows(forgery.values(scene)) if as_rows else forgery.received(scene)
-
-    def _advance(self, step: ServerStep) -> None:
-        self._previous, self._memories["rule"] = step.aggregate, step.memories
-        if self._inclusion:
-            self._inclusion.add_round(self.round, step)
-        self.parameters, self._memories["optimizer"] = self._optimizer.step(
-            self.parameters,
-            step.aggregate,
-            self._setting.server_step_in(self.round),
-            self._memories["optimizer"],
+        if self._inclusion and outcome.senders is not None and outcome.shares is not None:
+            self._inclusion.add_round(self.round, outcome.senders, outcome.shares)
+        self._previous, rate = outcome.aggregate, self._setting.server_step_in(self.round)
+        self.parameters, self.memories["optimizer"] = self._optimizer.step(
+            self.parameters, outcome.aggregate, rate, self.memories["optimizer"]
         )
 
     def _evaluate(self) -> None:
         if self._success and not self._diverged:
-            self._success.evaluate(self.round, self.parameters, self.buffers, self._memories["attack"])
+            self._success.evaluate(self.round, self.parameters, self.buffers, self.memories["attack"])
         if self._diverged or self.round not in self._marks:
             return
         federation, scores = self.federation, []
@@ -236,7 +233,7 @@ class Training:
 
     def state(self) -> dict[str, np.ndarray]:
         tensors = self._arrays()
-        for owner, memory in self._memories.items():
+        for owner, memory in self.memories.items():
             tensors |= {f"{owner}.{key}": value for key, value in memory.items()}
         counts = np.array([self.round, self._rounds_over_f, self._dropped, self._diverged])
         return {key: value.to("cpu", copy=True).numpy() for key, value in tensors.items()} | {
@@ -250,5 +247,5 @@ class Training:
         self._diverged = bool(diverged)
         for key in state:
             owner, _, name = key.partition(".")
-            if owner in self._memories:
-                self._memories[owner][name] = torch.tensor(state[key], device=self.federation.device)
+            if owner in self.memories:
+                self.memories[owner][name] = torch.tensor(state[key], device=self.federation.device)

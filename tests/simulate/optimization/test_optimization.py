@@ -17,6 +17,7 @@ from byzgame.simulate.optimization.schedules import RateSchedule
 from byzgame.simulate.training import foresight
 from byzgame.simulate.training.clients import Clients
 from byzgame.simulate.training.federation import Federation
+from byzgame.simulate.training.foresight import _slopes
 from byzgame.simulate.training.run import Training
 from byzgame.simulate.training.setting import Setting
 
@@ -153,7 +154,7 @@ def test_lookahead_plans_through_fedadam_where_a_coordinate_has_never_moved(digi
         Training(federation, "mean", "none").foresight(*federation.validation),
         0 * federation.network.initial,
     )
-    assert view._slope(nothing, nothing, 6).isfinite().all()
+    assert _slopes([view], nothing[None], nothing[None], 6).isfinite().all()
     assert view.horizon == foresight.default_horizon(replace(SMALL, learning_rate=0.5))
 
 

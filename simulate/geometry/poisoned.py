@@ -1,0 +1,164 @@
+"""Simulated rounds: known honest updates, joined by what the attackers send or might send."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..core.stacking import holds
+from ..kernels import Table, in_order
+from .honest import Honest
+from .updates import Received, Updates, finite, only_usable
+from .vectors import Outsider, Span, Vector
+
+# Candidates are tried in batches whose n × n matrices hold at most this many numbers together.
+_PAIRS_AT_ONCE = 1 << 21
+
+
+def candidates_at_once(n: int) -> int:
+    return max(1, _PAIRS_AT_ONCE // n**2)
+
+
+class Seating(NamedTuple):
+    """Where a round's m honest clients, and then its h attackers, stand in the server's list.
+
+    `order` has each client's slot, and `client_in` each slot's client. In `source` every attacker is m, and
+    `beside_the_mean` leaves the number m free, for μ. `sizes` and `clients` (ids) go by slot.
+    """
+
+    order: Tensor
+    client_in: Tensor
+    source: Tensor
+    beside_the_mean: Tensor
+    sizes: Tensor | None
+    clients: np.ndarray
+    h: int
+
+    @classmethod
+    def of(
+        cls, order: np.ndarray, h: int, sizes: np.ndarray | None, clients: np.ndarray, device: torch.device
+    ) -> "Seating":
+        client_in, m = order.argsort(), len(order) - h
+        tables = np.stack([order, client_in, client_in.clip(max=m), client_in + (client_in >= m)])
+        by_slot = None if sizes is None else torch.as_tensor(sizes[client_in].astype(float), device=device)
+        order_, client_in_, source, beside = torch.as_tensor(tables, device=device)
+        return cls(order_, client_in_, source, beside, by_slot, np.sort(clients), h)
+
+
+def receive_beside(honest: Honest, forged: Tensor, seating: Seating) -> Updates:
+    """As `receive`, for the attackers' rows beside honest updates that are known to be finite."""
+    span = honest.span_with(forged)
+    usable = finite(span.squared_extra_lengths[1:])
+    if holds(usable.all()):
+        return Received(span, seating.beside_the_mean, seating.sizes, seating.clients)
+    usable, order = usable.cpu().numpy(), seating.client_in.cpu().numpy()
+    places = np.append(np.arange(honest.m), honest.m + usable.cumsum())[order]
+    listed = np.append(np.ones(honest.m, bool), usable)[order]
+    return only_usable(honest.span_with(forged[usable]), places, listed, seating.sizes, seating.clients)
+
+
+class Poisoned(Updates):
+    """The span's honest rows, and one forged vector in each of the other slots: a round for each candidate.
+
+    A round has only m + 1 different updates, and all rounds share m of them.
+    """
+
+    def __init__(self, forged: Vector, seating: Seating) -> None:
+        assert forged.weights is not None
+        super().__init__(
+            forged.span, forged.weights.shape[0], len(seating.clients), seating.sizes, seating.clients
+        )
+        self._forged, self._forged_weights = forged, forged.weights
+        self.seating, self._m = seating, self.n - seating.h
+
+    @property
+    def attacker_slots(self) -> Tensor:
+        return self.seating.order[self._m :]
+
+    def on(self, span: Span) -> Updates:
+        return Poisoned(Vector(span, self._forged_weights), self.seating)
+
+    def _seated(self, honest: Tensor, forged: Tensor) -> Tensor:
+        """batch × n values, from those of the honest updates and a column for the forged ones."""
+        return torch.cat([honest.expand(self.batch, -1), forged], 1).index_select(1, self.seating.source)
+
+    @cached_property
+    def weights(self) -> Tensor:  # pyright: ignore[reportIncompatibleMethodOverride]
+        honest = self.span.identity[: self._m].expand(self.batch, -1, -1)
+        return torch.cat([honest, self._forged_weights[:, None]], 1).index_select(1, self.seating.source)
+
+    def _blended(self, shares: Tensor) -> Tensor:
+        honest, attackers = shares.index_select(2, self.seating.order).tensor_split([self._m], 2)
+        padded = torch.constant_pad_nd(honest, (0, self.span.size - self._m))
+        return padded.addcmul(attackers.sum(2, keepdim=True), self._forged_weights.unsqueeze(1))
+
+    def tables(self) -> Iterator[tuple[slice, Table]]:
+        source, candidate = self.seating.source, in_order(self.batch, self.span.device).T
+        places = source[None] if self.batch == 1 else source + candidate * (source == self._m)
+        yield slice(None), Table(self.span.rows, self._forged.values, places)
+
+    @cached_property
+    def lengths(self) -> Tensor:
+        return self._seated(self.span.whole.squared_row_lengths.sqrt(), self._forged.length()[:, None])
+
+    def dots(self, vector: Vector) -> Tensor:
+        if not isinstance(vector, Outsider):
+            return super().dots(vector)
+        return self._seated(vector.basis_products[: self._m], self._forged.dot(vector)[:, None])
+
+    def distances_to(self, vector: Vector) -> Tensor:
+        if (weights := vector.in_span) is None:
+            return self._distances_to_dense(vector)
+        to_forged = self._forged.squared_distance(vector)[:, None]
+        return self._seated(self.span.distances_to_rows(weights), to_forged).sqrt()
+
+    def _distances_to_dense(self, vector: Vector) -> Tensor:
+        if vector.values.shape[0] == self.batch:
+            return super().distances_to(vector)
+        # One vector serves all rounds, so each stored row is visited once.
+        stored = Table(self.span.rows, self._forged.values, in_order(self._m + self.batch, self.span.device))
+        squares = self.span.kernels.squared_distances(stored, vector.values)
+        return self._seated(squares[:, : self._m], squares[:, self._m :].T).sqrt()
+
+    @cached_property
+    def _to_honest(self) -> Tensor:
+        return self.span.distances_to_rows(self._forged_weights)
+
+    def _ranked_distances(self, low: int, high: int) -> Tensor:
+        """An honest update's distances are sorted once, and each candidate adds h copies of one more."""
+        kernels, away = self.span.kernels, self._to_honest
+        bounds = self.span.whole.distance_bounds(self.seating.h, low, high)
+        columns = Table(away.T, away.new_zeros(1, self.batch), self.seating.source[None])
+        return self._seated(
+            kernels.merged_window_mean(bounds, away, high - low), kernels.window_mean(columns, low, high).T
+        )
+
+    @cached_property
+    def gram(self) -> Tensor:
+        offsets = self.span.offset(self._forged_weights)
+        dots = offsets @ self.span.gram
+        return self._pairwise(self.span.gram, dots[:, : self._m], (dots * offsets).sum(1, keepdim=True))
+
+    @cached_property
+    def distances(self) -> Tensor:
+        away = self._to_honest
+        return self._pairwise(self.span.whole.distances, away, away.new_zeros(self.batch, 1))
+
+    def _pairwise(self, honest: Tensor, forged_with_honest: Tensor, forged_with_itself: Tensor) -> Tensor:
+        """The honest entries, plus two outer products that fill the attackers' rows and columns exactly."""
+        source, m = self.seating.source, self._m
+        edge = self._seated(forged_with_honest, forged_with_itself / 2)
+        attacks = (source == m).double().expand_as(edge)
+        among = (
+            torch.constant_pad_nd(honest[:m, :m], (0, 1, 0, 1))
+            .index_select(0, source)
+            .index_select(1, source)
+        )
+        return among.baddbmm(torch.stack([attacks, edge], 2), torch.stack([edge, attacks], 1))
+
+    def _window_mean(self, low: int, high: int) -> Tensor:
+        bounds = self.span.window_bounds(self.seating.h, low, high)
+        return self.span.kernels.merged_window_mean(bounds, self._forged.values, high - low)
