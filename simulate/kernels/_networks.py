@@ -5,6 +5,8 @@ for many comparisons. Each group is sorted. A network for the groups then runs, 
 merge them, and to leave the lower half in the first. Only those two steps are compiled, whatever n is.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -14,11 +16,13 @@ from numba import types
 from numba.core import cgutils
 
 from ._arrays import INDEX, Array, intrinsic
-from ._simd import Memory, operands
+from ._simd import Memory, operands, prefetch_line
 
 # Two groups fill the sixteen vector registers of AVX2.
 GROUP = 8
 WIDTH = 128
+# Each step fetches this many rows, so many columns ahead.
+_FETCHED, _AHEAD = 4, 2 * WIDTH
 
 
 def network(n: int) -> Array:
@@ -69,9 +73,24 @@ def _places(builder: Any, group: Any) -> list[tuple[Any, int]]:
     return [(start, i * WIDTH) for i in range(GROUP)]
 
 
-def _columns(builder: Any, block: Memory) -> Any:
-    # LLVM would unroll a loop whose length it knew, and take eight times as long to compile it.
-    return cgutils.for_range_slice(builder, INDEX(0), block.width, INDEX(block.lanes))
+def _starts(builder: Any, block: Memory, sources: Memory, first: Any, count: int) -> list[Any]:
+    return [builder.inttoptr(sources.item(first, i), block.address().type) for i in range(count)]
+
+
+@contextmanager
+def _columns(builder: Any, block: Memory, sources: Memory, step: Any) -> Iterator[Any]:
+    """A loop over the block's vectors, during which a few rows of a later block arrive from memory.
+
+    Asked for in bursts, they would fill the processor's queue, and the comparisons would wait.
+    """
+    first, last = builder.mul(step, INDEX(_FETCHED)), builder.sub(sources.size, INDEX(_FETCHED))
+    first = builder.select(builder.icmp_signed("<", first, last), first, last)
+    starts = _starts(builder, block, sources, first, _FETCHED)
+    # LLVM would unroll a loop whose length it knew, and take far longer to compile it.
+    with cgutils.for_range_slice(builder, INDEX(0), block.width, INDEX(block.lanes)) as (column, _):
+        for start in starts:
+            prefetch_line(builder, builder.gep(start, [builder.add(column, INDEX(_AHEAD))]))
+        yield column
 
 
 @intrinsic
@@ -89,9 +108,8 @@ def sort_group(_: Any, block: Any, group: Any, sources: Any) -> Any:
 
     def emit(context: Any, builder: Any, *call: Any) -> None:
         block, group, sources = operands(context, builder, *call)
-        first = builder.mul(group, INDEX(GROUP))
-        starts = [builder.inttoptr(sources.item(first, i), block.address().type) for i in range(GROUP)]
-        with _columns(builder, block) as (column, _):
+        starts = _starts(builder, block, sources, builder.mul(group, INDEX(GROUP)), GROUP)
+        with _columns(builder, block, sources, group) as column:
             vectors = (builder.bitcast(builder.gep(s, [column]), block.vector.as_pointer()) for s in starts)
             values = [builder.load(vector, align=1) for vector in vectors]
             _compare(builder, values, network(GROUP))
@@ -102,14 +120,16 @@ def sort_group(_: Any, block: Any, group: Any, sources: Any) -> Any:
 
 
 @intrinsic
-def merge_groups(_: Any, block: Any, low: Any, high: Any) -> Any:
+def merge_groups(_: Any, block: Any, low: Any, high: Any, sources: Any, step: Any) -> Any:
+    """`step` counts the groups that have been sorted and the merges so far."""
+
     def emit(context: Any, builder: Any, *call: Any) -> None:
-        block, low, high = operands(context, builder, *call)
+        block, low, high, sources, step = operands(context, builder, *call)
         places = _places(builder, low) + _places(builder, high)
-        with _columns(builder, block) as (column, _):
+        with _columns(builder, block, sources, step) as column:
             values = [block.load(*place, column) for place in places]
             _compare(builder, values, _merging(list(range(2 * GROUP))))
             for value, place in zip(values, places, strict=True):
                 block.store(value, *place, column)
 
-    return types.void(block, types.int64, types.int64), emit
+    return types.void(block, types.int64, types.int64, sources, types.int64), emit

@@ -25,7 +25,7 @@ def _score(distances: Array, order: Array, i: int, count: int, pooled: Array) ->
     while count and rank < len(order):
         k = order[rank]
         if k != i and not pooled[k]:
-            total += distances[k]
+            total += float(distances[k])
             count -= 1
         rank += 1
     return total, rank

@@ -7,13 +7,14 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, codegen
+from numba.core import cgutils, codegen, config
 
 from ._arrays import INDEX, intrinsic
 
 _INT32 = ir.IntType(32)
 
-VECTOR_BYTES = 64 if "+avx512f" in codegen.get_host_cpu_features() else 32
+_CHOSEN = config.CPU_FEATURES  # pyright: ignore[reportAttributeAccessIssue]
+VECTOR_BYTES = 64 if "+avx512f" in (codegen.get_host_cpu_features() if _CHOSEN is None else _CHOSEN) else 32
 # In both kinds of tile, twelve running sums and their operands fill the sixteen vector registers of AVX2.
 TILE_ROWS, TILE_COLUMNS = 4, 3
 FILTERS, STRIP = 6, VECTOR_BYTES // 2
@@ -80,6 +81,12 @@ def add_lanes(builder: Any, vector: Any) -> Any:
     return builder.extract_element(vector, _INT32(0))
 
 
+def prefetch_line(builder: Any, address: Any) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+    hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(hint, [builder.bitcast(address, cgutils.voidptr_t), _INT32(0), _INT32(2), _INT32(1)])
+
+
 @intrinsic
 def prefetch(_: Any, row: Any, column: Any, count: Any) -> Any:
     """Start to load a constant `count` of a row's values, from `column` on. Any address is safe."""
@@ -88,11 +95,8 @@ def prefetch(_: Any, row: Any, column: Any, count: Any) -> Any:
 
     def emit(context: Any, builder: Any, *call: Any) -> None:
         row, column, _ = operands(context, builder, *call)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
-        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         for line in range(0, count.literal_value, 64 * row.lanes // VECTOR_BYTES):
-            address = builder.bitcast(row.address(column, line), cgutils.voidptr_t)
-            builder.call(hint, [address, _INT32(0), _INT32(2), _INT32(1)])
+            prefetch_line(builder, row.address(column, line))
 
     return types.void(row, types.int64, count), emit
 

@@ -6,7 +6,6 @@ from ._arrays import Array, aligned_zeros, row, row_of, zeros
 from ._jit import inlined, parallel, prange
 from ._lanes import LANES, absolute, filled, if_less, load, store, total_of, wide
 from ._networks import GROUP, WIDTH, address, merge_groups, sort_group
-from ._simd import prefetch
 
 
 @inlined
@@ -24,17 +23,10 @@ def _sort(
                     store(row(block, i), j, load(source, start + j))
                 source, column = row(block, i), 0
         sources[i] = address(source, column)
-    steps = groups + len(merges)
-    fetched, pace = 0, n // steps + 1
-    for step in range(steps):
-        # The next block arrives from memory, a few rows at a time, while this one is being sorted.
-        while fetched < n and fetched < (step + 1) * pace:
-            prefetch(row_of(rows, extra, index[fetched]), start + WIDTH, WIDTH)
-            fetched += 1
-        if step < groups:
-            sort_group(block, step, sources)
-        else:
-            merge_groups(block, merges[step - groups, 0], merges[step - groups, 1])
+    for group in range(groups):
+        sort_group(block, group, sources)
+    for step in range(len(merges)):
+        merge_groups(block, merges[step, 0], merges[step, 1], sources, groups + step)
 
 
 @inlined
