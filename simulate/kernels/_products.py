@@ -77,6 +77,9 @@ class _Matrix:
 
 
 def _matrices(context: Any, builder: Any, signature: Any, arguments: Any, count: int) -> list[_Matrix]:
+    # A copy in each caller would only take longer to compile.
+    builder.function.attributes.discard("alwaysinline")
+    builder.function.attributes.add("noinline")
     return [_Matrix(context, builder, signature.args[2 * i], *arguments[2 * i :][:2]) for i in range(count)]
 
 
