@@ -24,10 +24,11 @@ class _AcrossRuns(torch.autograd.Function):
         pass
 
     @staticmethod
-    def vmap(info: Any, axes: tuple[int | None, ...], function: Any, *tensors: Tensor) -> Any:
+    def vmap(info: Any, in_dims: tuple[int | None, ...], *args: Any) -> Any:
+        function, *tensors = args
         stacks = [
             each.expand(info.batch_size, *each.shape) if axis is None else each.movedim(axis, 0)
-            for each, axis in zip(tensors, axes[1:], strict=True)
+            for each, axis in zip(tensors, in_dims[1:], strict=True)
         ]
         return function(*stacks), 0
 

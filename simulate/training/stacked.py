@@ -161,7 +161,8 @@ class _NoDraws(Stream):
     def child(self, *purpose: int | str) -> Stream:
         return self
 
-    _key = _differs
+    def _key(self, size: int) -> int:
+        raise RunsDiffer
 
 
 class _NoIds(dict[int, int]):
@@ -169,8 +170,11 @@ class _NoIds(dict[int, int]):
 
 
 class _SceneOfStack(Scene):
-    clients = property(_differs)  # pyright: ignore[reportAssignmentType]
     _honest_ids = _NoIds()  # pyright: ignore[reportAssignmentType]
+
+    @property
+    def clients(self) -> np.ndarray:
+        raise RunsDiffer
 
 
 @dataclass(frozen=True)
