@@ -8,31 +8,39 @@ import argparse
 import importlib.util
 import sys
 import types
-from contextlib import contextmanager, nullcontext
 from dataclasses import MISSING, fields
 from pathlib import Path
-from unittest import mock
 
 if importlib.util.find_spec("byzgame") is None:
     sys.modules["byzgame"] = types.ModuleType("byzgame")
     sys.modules["byzgame"].__path__ = [str(Path(__file__).resolve().parents[1])]
 
 import payoff_matrix
+import planning_round
 import single_calls
 import torch
 import training_round
+from gpu_code import gpu_code_on_the_cpu
 from measure import print_table, require
 from peers import installed
-from workloads import VGG11_SIZE, H, N, federation, random_updates
+from workloads import VGG11_SIZE, H, N, federation, images, random_updates
 
-from byzgame.simulate import Rule, aggregate, estimate_payoff, kernels
-from byzgame.simulate.models.closed_form import ClosedForm
+from byzgame.simulate import Rule, aggregate, estimate_payoff
+from byzgame.simulate.core.repeatable import repeatable
+from byzgame.simulate.training.federation import Federation
 from byzgame.simulate.training.lockstep import step_together
 from byzgame.simulate.training.run import Training
+from byzgame.simulate.training.setting import Setting
 
 # Each device has its own random numbers, and min_max ends on a tie that rounding settles.
 MATRIX_RULES = ["multi_krum", "median", "bulyan", "rfa", "nnm(trmean)", "ls(median, radius='median')"]
 MATRIX_ATTACKS = ["alie(z=1.5)", "ipm(epsilon=2)", "mimic", "min_sum", "nan", "fang(multi_krum)"]
+STACKED_PAIRS = [
+    ("median", "she(median)"),
+    ("multi_krum", "she(multi_krum)"),
+    ("trmean", "lookahead(trmean)"),
+    ("deskew(mean)", "ipm"),
+]
 
 
 def rule_outputs(device):
@@ -63,26 +71,39 @@ def training_steps(device):
     return found
 
 
+def stacked_steps(device):
+    """How far a round moves each model, when three seeds share one pass of attack and rule."""
+    setting = Setting(model="mlp(hidden=[8])", split="dirichlet(0.5)", clients=11, byzantine=2, f=2, rounds=9)
+    trials, found = [Federation(images(), setting, seed, device) for seed in range(3)], {}
+    for rule, attack in STACKED_PAIRS:
+        runs = [Training(trial, rule, attack, evaluate=False) for trial in trials]
+        step_together(runs)
+        moves = [run.parameters - run.federation.network.initial for run in runs]
+        found[f"{rule} under {attack}"] = torch.stack(moves)
+    return found
+
+
 # The relative error that each kind of work may have. Kernels sum in float64 on every device, so a rule's
-# output differs only by rounding. A search may settle on a neighbouring step, and cuDNN may use TF32.
-TOLERANCES = {rule_outputs: 1e-4, payoff_columns: 0.005, training_steps: 0.02}
+# output differs only by rounding. A search may settle on a neighbouring step, and a ReLU may flip.
+TOLERANCES = {rule_outputs: 1e-4, payoff_columns: 0.005, training_steps: 0.02, stacked_steps: 0.02}
 
 
-@contextmanager
-def gpu_code_on_the_cpu():
-    """The portable kernels, and autograd for the convolutions, as on a card."""
-    fits = ClosedForm.fits
-    with (
-        mock.patch.object(kernels, "on", return_value=kernels.portable),
-        mock.patch.object(ClosedForm, "fits", lambda module, _: fits(module, torch.device("cuda"))),
-    ):
-        yield
+def on_the_gpu(work, rehearse):
+    """Under the settings that a study's workers use."""
+    with gpu_code_on_the_cpu() if rehearse else repeatable(torch.device("cuda")):
+        return work("cpu" if rehearse else "cuda")
+
+
+def repeat(work, rehearse):
+    first, second = on_the_gpu(work, rehearse), on_the_gpu(work, rehearse)
+    changed = [name for name in first if not torch.equal(first[name], second[name])]
+    require(not changed, f"{', '.join(changed)} should repeat bit for bit")
+    print(f"\nThe {work.__name__.replace('_', ' ')} repeat bit for bit.")
 
 
 def compare(work, expected, rehearse):
     """Print how far the GPU's results are from the CPU's, and stop at any that is too far or is NaN."""
-    with gpu_code_on_the_cpu() if rehearse else nullcontext():
-        found = work("cpu" if rehearse else "cuda")
+    found = on_the_gpu(work, rehearse)
     errors = {name: float((found[name].cpu() - each).norm() / each.norm()) for name, each in expected.items()}
     rows = [{"work": name, "relative error": f"{error:.0e}"} for name, error in errors.items()]
     print_table(f"Against the CPU: {work.__name__.replace('_', ' ')}", rows)
@@ -96,6 +117,8 @@ def benchmark():
     if installed("byzfl"):
         rows += [*single_calls.compare("cuda"), *training_round.compare("cuda")]
     print_table(f"{torch.cuda.get_device_name()}, torch {torch.__version__}", rows)
+    print_table("Planning ahead", list(planning_round.rows("cuda")))
+    print_table("Stacked runs", [training_round.stacking_gain("cuda")])
 
 
 if __name__ == "__main__":
@@ -106,5 +129,7 @@ if __name__ == "__main__":
         parser.error("PyTorch sees no GPU. --rehearse runs the comparison on the CPU.")
     for work in TOLERANCES:
         compare(work, work("cpu"), rehearse)
+    for work in (training_steps, stacked_steps):
+        repeat(work, rehearse)
     if not rehearse:
         benchmark()

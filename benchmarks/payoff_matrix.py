@@ -56,7 +56,9 @@ def compare(honest, runs=3):
         print(f"Payoff matrix: {check(honest)}.")
         peers = {path: partial(peer_matrix, rows, peer_rules()) for path, rows in paths(honest).items()}
     work, floor = f"10 × 4 payoff matrix, d = {honest.shape[1]:,}", seconds(lambda: honest @ honest.T)
-    return comparison(work, partial(our_matrix, honest), peers, 200, floor, honest.device, runs)
+    return comparison(
+        work, partial(our_matrix, honest), peers, 400 if honest.is_cpu else 200, floor, honest.device, runs
+    )
 
 
 if __name__ == "__main__":

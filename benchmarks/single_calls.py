@@ -16,10 +16,10 @@ def byzfl_rules():
     """For each of our rules: the target ratio, and ByzFL's rule."""
     rules = byzfl("aggregators")
     return {
-        "median": (15, rules.Median()),
+        "median": (40, rules.Median()),
         "meamed": (15, rules.Meamed(H)),
         "nnm(trmean)": (15, lambda rows: rules.TrMean(H)(rules.NNM(H)(rows))),
-        "trmean": (5, rules.TrMean(H)),
+        "trmean": (10, rules.TrMean(H)),
         KRUM: (5, rules.Krum(H)),
         MULTI_KRUM: (5, rules.MultiKrum(H)),
         "rfa": (5, rules.GeometricMedian()),

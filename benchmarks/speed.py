@@ -1,11 +1,18 @@
-"""Every CPU figure of docs/performance.md that compares with ByzFL, then columns and scale."""
+"""The figures of docs/performance.md, apart from those of the solver and the workers."""
 
 import os
 
+import against_release
 import columns
+import first_run
+import many_clients
+import operations
 import payoff_matrix
+import plain_function
+import planning_round
 import scale
 import single_calls
+import study_memory
 import torch
 import training_round
 from measure import print_table
@@ -18,5 +25,11 @@ rows = [
     *training_round.compare("cpu"),
 ]
 print_table("Against ByzFL", rows)
+print_table("Whole studies", against_release.rows())
+print_table("Searches", [*planning_round.rows(), *plain_function.rows()])
 print_table("Columns", list(columns.costs("cpu")))
 scale.main()
+many_clients.main()
+print_table("Estimated memory", list(study_memory.rows()))
+print_table("Tensor operations for each run and round", operations.rows())
+print_table("The first run", first_run.rows())

@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from measure import comparison, print_table, require, seconds
+from measure import comparison, ms, print_table, require, seconds
 from peers import byzfl, installed
 from torch.nn.functional import cross_entropy
 from torch.nn.utils import parameters_to_vector
@@ -14,7 +14,7 @@ from byzgame.simulate.training.lockstep import runs_at_once, step_together
 from byzgame.simulate.training.run import Training
 
 RULE, ATTACK = "trmean", "she(trmean, direction='std')"
-TARGETS = {"mlp": 40, "lenet5": 8}
+TARGETS = {"mlp": 60, "lenet5": 8}
 
 
 def initial_module(trial):
@@ -122,6 +122,14 @@ def compare_grid(device, runs=32):
         peer = PeerTraining(trial)
         peers["torch"] = lambda: [peer.step() for _ in range(runs)]
     return comparison(f"a round of {runs} lenet5 runs", ours, peers, 30, runs * floor(trial), device, runs=1)
+
+
+def stacking_gain(device, runs=32):
+    """Runs that differ in their seeds, advanced together and in turn."""
+    trials = [federation("mlp", device, seed=seed) for seed in range(runs)]
+    grid = [Training(trial, RULE, ATTACK, evaluate=False) for trial in trials]
+    together, in_turn = seconds(lambda: step_together(grid)), seconds(lambda: [run.step() for run in grid])
+    return {"work": f"a round of {runs} seeds of mlp", "together": ms(together), "in turn": ms(in_turn)}
 
 
 if __name__ == "__main__":

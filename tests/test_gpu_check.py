@@ -1,7 +1,6 @@
 """benchmarks/gpu_check.py in rehearsal: it passes on the GPU's code, and fails when a kernel is wrong."""
 
 import runpy
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -28,26 +27,42 @@ KERNELS = {
 
 
 @pytest.fixture(scope="module")
-def rehearse():
-    """Compare one kind of work with the CPU's results, which are computed once. A few pictures are enough."""
+def check():
+    """The script's names. A few pictures are enough for it."""
     pixels = np.random.default_rng(0).integers(256, size=(400, 1, 12, 12), dtype=np.uint8)
     labels = np.arange(400) % 10
     pictures = Dataset("pictures", pixels[:350], labels[:350], pixels[350:], labels[350:])
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(BENCHMARKS)
-        check = runpy.run_path(str(BENCHMARKS / "gpu_check.py"))
-        patch.setattr(sys.modules["workloads"], "images", lambda: pictures)
-        expected = {work.__name__: work("cpu") for work in check["TOLERANCES"]}
-        yield lambda work: check["compare"](check[work], expected[work], rehearse=True)
+        patch.setattr("workloads.images", lambda: pictures)
+        yield runpy.run_path(str(BENCHMARKS / "gpu_check.py"))
+
+
+@pytest.fixture(scope="module")
+def rehearse(check):
+    """Compare one kind of work with the CPU's results, which are computed once."""
+    expected = {work.__name__: work("cpu") for work in check["TOLERANCES"]}
+    return lambda work: check["compare"](check[work], expected[work], rehearse=True)
 
 
 @pytest.mark.parametrize(
     ("work", "row"),
-    [("rule_outputs", "bulyan"), ("payoff_columns", "α of rfa"), ("training_steps", "training lenet5")],
+    [
+        ("rule_outputs", "bulyan"),
+        ("payoff_columns", "α of rfa"),
+        ("training_steps", "training lenet5"),
+        ("stacked_steps", "trmean under lookahead(trmean)"),
+    ],
 )
 def test_the_gpus_code_passes(rehearse, capsys, work, row):
     rehearse(work)
     assert f"| {row} |" in capsys.readouterr().out
+
+
+def test_work_that_does_not_repeat_is_noticed(check):
+    check["repeat"](lambda device: {"steady": torch.ones(3)}, rehearse=True)
+    with pytest.raises(SystemExit, match="noisy should repeat"):
+        check["repeat"](lambda device: {"noisy": torch.rand(3)}, rehearse=True)
 
 
 def test_every_portable_kernel_is_listed():

@@ -4,7 +4,7 @@ import ast
 import difflib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import MISSING, fields
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, ClassVar, Self, get_type_hints
 
 import numpy as np
@@ -138,6 +138,7 @@ def _literal(value: Any) -> str:
     return str(value) if isinstance(value, Named) else repr(value).removesuffix(".0")
 
 
+@lru_cache(maxsize=1024)
 def _read_call(text: str, kind: str) -> tuple[str, list[Any], dict[str, Any]]:
     depth = np.cumsum([(letter in "([") - (letter in ")]") for letter in text[:MAX_NAME_LENGTH]])
     if len(text) > MAX_NAME_LENGTH or depth.max(initial=0) > MAX_NESTING:

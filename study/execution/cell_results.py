@@ -9,6 +9,8 @@ from dataclasses import replace
 import pandas as pd
 
 from ...analysis.results.record import COLUMNS, measured_columns, table_of, with_scores
+from ...simulate import Attack
+from ...simulate.attacks.lookahead import Planner
 from ...simulate.training.lockstep import shares_network_across_seeds
 from ..planning.plan import PointPlan
 from .cells import Cell, Result, Trial
@@ -151,7 +153,12 @@ def tasks_for(missing: Wanted) -> list[tuple[PointPlan, Task]]:
         else:
             size, seconds = RUNS_IN_A_TASK[trial.device], plan.study.training.checkpoint_seconds
             tasks += [(plan, TrainingTask(runs, seconds)) for runs in _packed(cells, size)]
-    return tasks
+    # Long runs go first, so that no worker is left alone with one at the end of a stage.
+    return sorted(tasks, key=lambda each: not _plans_ahead(each[1].cells[0].attack))
+
+
+def _plans_ahead(attack: str) -> bool:
+    return any(isinstance(part, Planner) for part in Attack.parse(attack).nested_parts())
 
 
 def _across_seeds(trial: Trial) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 from ...analysis.results.record import BASELINE
 from ...simulate import Attack, Rule, payoff
+from ...simulate.attacks import she
 from ...simulate.attacks.lookahead import Planner
 from ...simulate.core.names import Named
 from ...simulate.core.source_file import Plugin
@@ -84,6 +85,8 @@ class Cell:
         revisions |= {"training": Training.REVISION, "payoff": payoff.REVISION if self.payoff_rounds else 1}
         if self.harm or any(issubclass(method, Planner) for method in methods):
             revisions["harm"] = Foresight.REVISION
+        if plugins and _searches_in_turn(self.attack, self.rule):
+            revisions["frugal search"] = she.FRUGAL_REVISION
         if self.trial.setting.backdoor:
             revisions["backdoor"] = Planting.REVISION
         if self.payoff_rounds and self.trial.crowded:
@@ -123,6 +126,12 @@ def _aims_at_root_data(attack: str, rule: str) -> bool:
     """Whether it matters what the attacker knows of the root data."""
     target = Attack.parse(attack).tuned_to(Rule.parse(rule)).target()
     return target is not None and target.uses_root_data
+
+
+def _searches_in_turn(attack: str, rule: str) -> bool:
+    """Whether the attack may search against a plain function, which gets few candidates if d is large."""
+    tuned = Attack.parse(attack).tuned_to(Rule.parse(rule))
+    return any(isinstance(part, Rule) and part.takes_rounds_in_turn for part in tuned.nested_parts())
 
 
 def _members(attack: str, rule: str) -> list[type[Named]]:

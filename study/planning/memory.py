@@ -5,6 +5,7 @@ import math
 import psutil
 import torch
 
+from ...simulate.geometry.poisoned import candidates_at_once
 from ...simulate.geometry.updates import COPIES_OF_A_ROUND
 from ...simulate.models.built_in import Model
 from ...simulate.training.lockstep import foreseen_models
@@ -16,6 +17,8 @@ PROCESS_BYTES = 500_000_000
 COPIES_OF_CLIENTS = 3
 # A distance rule holds a few n × n matrices of float64.
 BYTES_FOR_A_PAIR = 32
+# A search tries about this many candidates together, or fewer if n is large, and holds twice that for each.
+CANDIDATES = 120
 
 
 def worker_memory(plan: PointPlan) -> int:
@@ -32,7 +35,7 @@ def worker_memory(plan: PointPlan) -> int:
     rows += foreseen_models(setting)
     # Places in the data are drawn for every client, and the samples are fetched for those of the round.
     batches = setting.batch_size * (8 * setting.clients + 4 * setting.n * math.prod(dataset.shape))
-    pairs = BYTES_FOR_A_PAIR * setting.n**2
+    pairs = BYTES_FOR_A_PAIR * setting.n**2 * (1 + 2 * min(CANDIDATES, candidates_at_once(setting.n)))
     # Clients share the frozen parameters, and a model is copied once as it is built.
     frozen = 2 * Model.parse(setting.model).frozen_count
     return PROCESS_BYTES + data + batches + pairs + 4 * (setting.parameter_count(dataset) * rows + frozen)

@@ -8,13 +8,15 @@ import json
 from dataclasses import MISSING, fields, replace
 from functools import cache, partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
-from byzgame.simulate import Attack, Rule, Server, payoff
+from byzgame.simulate import Attack, Rule, Server, craft, payoff
+from byzgame.simulate.attacks import she
 from byzgame.simulate.attacks.scene import Round, Scene
 from byzgame.simulate.checks.made_up_views import Bowl, PoisonedBowl
 from byzgame.simulate.core.streams import Stream
@@ -153,6 +155,15 @@ def of_crowded_rounds():
     yield payoff.measure_payoff(rounds, rules=["trmean"], attacks=["ipm(epsilon=9)"], h=3, f=2, seed=0).alpha
 
 
+def of_frugal_search():
+    def lower_median(updates):
+        return updates.median(0).values
+
+    rows = torch.from_numpy(np.random.default_rng(0).normal(0.3, size=(7, she.FRUGAL_FROM)))
+    with mock.patch.object(Rule, "registry", dict(Rule.registry)):
+        yield craft(f"she({Rule.parse(lower_median)})", rows, h=2)
+
+
 def methods():
     """Each method's name, its revision, and a function that yields its numbers."""
     for family, numbers in ((Rule, of_rule), (Attack, of_attack), (Split, of_split), (Model, of_model)):
@@ -165,6 +176,7 @@ def methods():
     yield "harm", Foresight.REVISION, of_harm
     yield "backdoor", Planting.REVISION, of_backdoor
     yield "crowded rounds", CROWDED_REVISION, of_crowded_rounds
+    yield "frugal search", she.FRUGAL_REVISION, of_frugal_search
 
 
 def check(name, revision, numbers):

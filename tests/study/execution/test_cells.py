@@ -75,6 +75,14 @@ def test_a_plugin_that_calls_another_files_rule_follows_that_file(compute, tmp_p
         assert alpha["outer"] == pytest.approx(alpha[rule], rel=1e-4)
 
 
+def test_only_searches_against_a_plain_function_follow_the_frugal_search(tmp_path):
+    (tmp_path / "own.py").write_text("def own(updates):\n    return updates.mean(0)\n")
+    load_plugins(tmp_path / "own.py")
+    pairs = [("she(own)", "own"), ("she(nnm(own))", "median"), ("she(median)", "own"), ("ipm", "own")]
+    cells = [Cell(Trial("data", Setting(), 0, "cpu"), *pair) for pair in pairs]
+    assert ["frugal search" in cell.revisions for cell in cells] == [True, True, False, False]
+
+
 def test_a_plugin_that_calls_a_built_in_rule_follows_its_revision(tmp_path, monkeypatch):
     (tmp_path / "outer.py").write_text(CALLER)
     load_plugins(tmp_path / "outer.py")
