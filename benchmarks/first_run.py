@@ -24,7 +24,7 @@ trial = Federation(load_dataset("digits"), Setting(model="mlp", clients=20, byza
 STEPS = {
     "one call of median": "aggregate('median', rows, f=2)",
     "and a payoff matrix of six rules": "estimate_payoff([rows], rules=rules, h=2, f=2)",
-    "and a training round of mlp": "Training(trial, 'trmean', 'she', evaluate=False).step()",
+    "and a training round of mlp": "Training(trial, 'trmean', 'she(trmean)', evaluate=False).step()",
 }
 
 
