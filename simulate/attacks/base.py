@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor
@@ -48,6 +48,9 @@ class Forgery:
 
 class Attack(Named, kind="attack"):
     """A way for h colluding clients to choose their updates. It is frozen, and `str(attack)` parses back."""
+
+    # Whether it asks the model's view to foresee later rounds.
+    PLANS_AHEAD: ClassVar[bool] = False
 
     @abstractmethod
     def forge(self, scene: Scene, memory: Memory) -> Forgery:

@@ -32,6 +32,8 @@ def rounds_between_plans(horizon: int) -> int:
 class Planner(Tuned):
     """An attack that aims along the bias which most harms the model `horizon` rounds on."""
 
+    PLANS_AHEAD = True
+
     horizon: Annotated[int, Range(ge=1, le=MAX_HORIZON)] | None = None
 
     def aim(self, scene: Scene, memory: Memory) -> tuple[Tensor, Memory]:

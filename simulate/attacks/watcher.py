@@ -9,6 +9,7 @@ from ..rules import Rule
 from ..rules.hedge import Lottery
 from ..rules.mixes import Mix
 from .base import Attack, Forgery, Memory
+from .lookahead import Lookahead
 from .scene import Scene
 from .she import She
 
@@ -33,19 +34,26 @@ class Watcher(Attack, name="watcher"):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.rules:
-            raise ValueError("watcher needs at least one rule to suspect, as in watcher(krum, median)")
+            raise ValueError(
+                f"{self.name} needs at least one rule to suspect, as in {self.name}(krum, median)"
+            )
 
     def target(self) -> Rule:
         return Mix(self.rules)
 
     def forge(self, scene: Scene, memory: Memory) -> Forgery:
         counts = self._counts(scene, memory)
-        forgery = She(Lottery(self.rules, counts / counts.sum())).forge(scene, {})
+        forgery = self._against(Lottery(self.rules, counts / counts.sum()), scene, memory)
         updates, context = forgery.received(scene), scene.context("attacker")
         outputs = [rule.apply(updates, context.child(place)) for place, rule in enumerate(self.rules)]
         expected = torch.cat([output.vector.values for output in outputs])
         number = torch.tensor(scene.round.number or 0)
-        return replace(forgery, memory={"counts": counts, "expected": expected, "round": number})
+        return replace(
+            forgery, memory=forgery.memory | {"counts": counts, "expected": expected, "round": number}
+        )
+
+    def _against(self, believed: Rule, scene: Scene, memory: Memory) -> Forgery:
+        return She(believed).forge(scene, {})
 
     def _counts(self, scene: Scene, memory: Memory) -> Tensor:
         if not memory:
@@ -59,3 +67,23 @@ class Watcher(Attack, name="watcher"):
         # After a round that it sat out, the last aggregate says nothing about its own forecasts.
         watched = memory["round"] + 1 == (scene.round.number or 0)
         return memory["counts"] + watched * nearest / nearest.sum()
+
+
+@dataclass(frozen=True)
+class PlanningWatcher(Watcher, name="watcher_lookahead"):
+    """`lookahead` against the mix of F₁, F₂, … that it has seen the server draw so far, as `watcher` does.
+
+    Needs: honest updates, the rules that the server may use, the model, own data
+    Cost: `lookahead` against all the suspects
+    Source: ours
+    """
+
+    PLANS_AHEAD = True
+
+    def _against(self, believed: Rule, scene: Scene, memory: Memory) -> Forgery:
+        scene.model_for(self)
+        return Lookahead(believed).forge(scene, memory)
+
+    @property
+    def needs_model(self) -> bool:
+        return True

@@ -2,27 +2,32 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
-from ..core.arguments import NonNegativeInt, PositiveFloat, PositiveInt
+from ..core.arguments import NonNegativeInt, PositiveFloat, PositiveInt, Range
 from ..core.names import Named
 
 
 class Split(Named, kind="split"):
     @abstractmethod
-    def _owners(self, labels: np.ndarray, order: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    def _owners(
+        self, labels: np.ndarray, order: np.ndarray, random: np.random.Generator, honest: int
+    ) -> np.ndarray:
         """The client that holds each sample."""
 
     def check(self, classes: int, clients: int, honest: int) -> None:
         """Refuse what cannot be dealt."""
 
-    def deal(self, labels: np.ndarray, order: np.ndarray, random: np.random.Generator) -> list[np.ndarray]:
-        """Each client's sample indices. `order` lists the clients, the honest ones first.
+    def deal(
+        self, labels: np.ndarray, order: np.ndarray, random: np.random.Generator, honest: int | None = None
+    ) -> list[np.ndarray]:
+        """Each client's sample indices. `order` lists the clients, and starts with the `honest` ones.
 
         A client left empty takes one sample from the largest client.
         """
-        owners = self._owners(labels, order, random)
+        owners = self._owners(labels, order, random, honest or len(order))
         sizes = np.bincount(owners, minlength=len(order))
         for empty in np.flatnonzero(sizes == 0):
             largest = sizes.argmax()
@@ -36,7 +41,9 @@ class Split(Named, kind="split"):
 class IID(Split, name="iid"):
     """Equal random shares."""
 
-    def _owners(self, labels: np.ndarray, order: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    def _owners(
+        self, labels: np.ndarray, order: np.ndarray, random: np.random.Generator, honest: int
+    ) -> np.ndarray:
         return random.permutation(len(labels)) % len(order)
 
 
@@ -46,7 +53,9 @@ class Dirichlet(Split, name="dirichlet"):
 
     beta: PositiveFloat
 
-    def _owners(self, labels: np.ndarray, order: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    def _owners(
+        self, labels: np.ndarray, order: np.ndarray, random: np.random.Generator, honest: int
+    ) -> np.ndarray:
         owners = np.empty(len(labels), dtype=np.int64)
         for label in np.unique(labels):
             members = random.permutation(np.flatnonzero(labels == label))
@@ -68,7 +77,9 @@ class Classes(Split, name="classes"):
                 f"Choose k from {-(-classes // clients)} to {classes}."
             )
 
-    def _owners(self, labels: np.ndarray, order: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    def _owners(
+        self, labels: np.ndarray, order: np.ndarray, random: np.random.Generator, honest: int
+    ) -> np.ndarray:
         present = np.unique(labels)
         holds = np.zeros((len(order), len(present)), dtype=bool)
         for client in range(len(order)):
@@ -82,13 +93,43 @@ class Classes(Split, name="classes"):
 
 
 @dataclass(frozen=True)
+class Similarity(Split, name="similarity"):
+    """The share `gamma` of the samples is dealt at random, and the rest as `sorted` deals it."""
+
+    gamma: Annotated[float, Range(ge=0, le=1)]
+
+    def _owners(
+        self, labels: np.ndarray, order: np.ndarray, random: np.random.Generator, honest: int
+    ) -> np.ndarray:
+        # Attackers keep a random share. With blocks of their own, they alone would hold some classes.
+        places = random.permutation(len(labels)) % len(order)
+        shared = random.permutation(np.flatnonzero(places < honest))
+        mixed, rest = np.split(shared, [int(self.gamma * len(shared))])
+        places[mixed] = np.arange(len(mixed)) % honest
+        places[rest[labels[rest].argsort(kind="stable")]] = np.arange(len(rest)) * honest // max(len(rest), 1)
+        return order[places]
+
+
+@dataclass(frozen=True)
+class Sorted(Split, name="sorted"):
+    """Samples are ordered by label and cut into equal blocks, one for each honest client."""
+
+    def _owners(
+        self, labels: np.ndarray, order: np.ndarray, random: np.random.Generator, honest: int
+    ) -> np.ndarray:
+        return Similarity(0.0)._owners(labels, order, random, honest)
+
+
+@dataclass(frozen=True)
 class Natural(Split, name="natural"):
     """Each client holds the samples that the data gives it, such as one writer's in FEMNIST.
 
     It is dealt those clients' numbers in place of labels.
     """
 
-    def _owners(self, labels: np.ndarray, order: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    def _owners(
+        self, labels: np.ndarray, order: np.ndarray, random: np.random.Generator, honest: int
+    ) -> np.ndarray:
         return labels.copy()
 
 
@@ -111,9 +152,11 @@ class Rare(Split, name="rare"):
             raise ValueError("rare cannot go with natural, in which the data says who holds what")
         self.rest.check(classes - 1, clients, honest)
 
-    def _owners(self, labels: np.ndarray, order: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    def _owners(
+        self, labels: np.ndarray, order: np.ndarray, random: np.random.Generator, honest: int
+    ) -> np.ndarray:
         owners, rare = np.empty(len(labels), dtype=np.int64), labels == self.label
-        for client, shard in enumerate(self.rest.deal(labels[~rare], order, random)):
+        for client, shard in enumerate(self.rest.deal(labels[~rare], order, random, honest)):
             owners[np.flatnonzero(~rare)[shard]] = client
         owners[rare] = order[random.permutation(rare.sum()) % self.holders]
         return owners

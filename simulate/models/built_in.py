@@ -135,6 +135,25 @@ class ConvNet(Stack, name="convnet"):
 
 
 @dataclass(frozen=True)
+class BucketingNet(Stack, name="bucketing_net"):
+    """The bucketing paper's network, with two convolutions: 1,199,882 parameters on 28 × 28 images."""
+
+    # Half of He's variance, which is nearer to the small weights that the paper starts from.
+    _gain_of = "linear"
+    NEEDS_IMAGES = True
+
+    def _layers(self, shape: tuple[int, ...], classes: int) -> list[nn.Module]:
+        channels, sides = self._image(shape, 6)
+        features = 64 * math.prod((side - 4) // 2 for side in sides)
+        return [
+            *_block(nn.Conv2d(channels, 32, 3), pool=False),
+            *(nn.Conv2d(32, 64, 3), nn.MaxPool2d(2), nn.Dropout2d(0.25)),
+            *_dense(features, 128),
+            *(nn.ReLU(), nn.Dropout(0.5), nn.Linear(128, classes)),
+        ]
+
+
+@dataclass(frozen=True)
 class AlexNet(Stack, name="alexnet"):
     """AlexNet with 3 × 3 filters, for 32 × 32 images: 4.4 million parameters."""
 

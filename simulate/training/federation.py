@@ -72,7 +72,7 @@ class Federation:
             shuffled = with_first(shuffled, classes, [*self.task.needed_classes, classes[victims][0]])
         validation, root, dealt = np.split(shuffled, held_out)
         self.ids = self.stream.child("attackers").numpy().permutation(setting.clients)
-        shards = split.deal((classes if owners is None else owners)[dealt], self.ids, random)
+        shards = split.deal((classes if owners is None else owners)[dealt], self.ids, random, self.honest)
         self.shards = [dealt[shards[client]] for client in self.ids] + [root]
         self.validation_indices = validation
         self.sizes = np.array([len(shard) for shard in self.shards])

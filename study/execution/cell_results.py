@@ -10,7 +10,6 @@ import pandas as pd
 
 from ...analysis.results.record import COLUMNS, measured_columns, table_of, with_scores
 from ...simulate import Attack
-from ...simulate.attacks.lookahead import Planner
 from ...simulate.training.lockstep import shares_network_across_seeds
 from ..planning.plan import PointPlan
 from .cells import Cell, Result, Trial
@@ -158,7 +157,7 @@ def tasks_for(missing: Wanted) -> list[tuple[PointPlan, Task]]:
 
 
 def _plans_ahead(attack: str) -> bool:
-    return any(isinstance(part, Planner) for part in Attack.parse(attack).nested_parts())
+    return any(isinstance(part, Attack) and part.PLANS_AHEAD for part in Attack.parse(attack).nested_parts())
 
 
 def _across_seeds(trial: Trial) -> bool:

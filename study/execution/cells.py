@@ -10,7 +10,6 @@ from typing import Any
 from ...analysis.results.record import BASELINE
 from ...simulate import Attack, Rule, payoff
 from ...simulate.attacks import she
-from ...simulate.attacks.lookahead import Planner
 from ...simulate.core.names import Named
 from ...simulate.core.source_file import Plugin
 from ...simulate.plugins import plugins_behind
@@ -83,7 +82,7 @@ class Cell:
             methods += [*Rule.registry.values(), *Attack.registry.values()]
         revisions = {f"{method.kind} {method.name}": method.REVISION for method in methods}
         revisions |= {"training": Training.REVISION, "payoff": payoff.REVISION if self.payoff_rounds else 1}
-        if self.harm or any(issubclass(method, Planner) for method in methods):
+        if self.harm or any(issubclass(method, Attack) and method.PLANS_AHEAD for method in methods):
             revisions["harm"] = Foresight.REVISION
         if plugins and _searches_in_turn(self.attack, self.rule):
             revisions["frugal search"] = she.FRUGAL_REVISION

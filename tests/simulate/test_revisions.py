@@ -38,7 +38,7 @@ TOLERANCE = 1e-3
 SMALL = Setting(model="mlp(hidden=[6])", split="dirichlet(0.5)", clients=11, byzantine=2, f=2, rounds=4)
 MODES = [{"weight_decay": 0.01}, {"sampled": 7}, {"local_steps": 3, "learning_rate": 0.05}, {"rsa": 0.01}]
 ARGUMENTS = {"rule": ["median", "multi_krum"], "rules": ["krum, trmean"], "attack": ["alie"]}
-ARGUMENTS |= {"beta": [0.5], "k": [2]}
+ARGUMENTS |= {"beta": [0.5], "k": [2], "gamma": [0.5]}
 digits = cache(load_dataset)
 
 

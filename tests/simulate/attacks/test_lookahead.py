@@ -247,3 +247,16 @@ def test_without_a_model_it_is_refused_and_the_payoff_says_that_it_is_no_worst_c
     with pytest.warns(UserWarning, match="no worst case"):
         payoff = estimate_payoff([cloud(8, 5)], rules=["median"], h=2)
     assert "no worst case" in repr(payoff)
+
+
+def test_a_watching_planner_with_one_suspect_is_the_planner_who_knows_it(digits):
+    federation = Federation(digits, SMALL, 0)
+    watching, knowing = (
+        train(federation, "median", f"{name}(median)") for name in ("watcher_lookahead", "lookahead")
+    )
+    torch.testing.assert_close(watching.parameters, knowing.parameters)
+
+
+def test_a_watching_planner_finds_the_rule_in_use(digits):
+    run = train(Federation(digits, SMALL, 0), "median", "watcher_lookahead(krum, median)")
+    assert run.memories["attack"]["counts"].tolist() == [0.5, 5.5]

@@ -99,7 +99,8 @@ def test_missing_and_ambiguous_data_name_the_fix(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "split", ["iid", "dirichlet(1e-6)", "dirichlet(0.1)", "dirichlet(100)", "classes(3)"]
+    "split",
+    ["iid", "dirichlet(1e-6)", "dirichlet(0.1)", "dirichlet(100)", "classes(3)", "sorted", "similarity(0.5)"],
 )
 @pytest.mark.parametrize("clients", [4, 37, 500])
 def test_every_sample_is_dealt_once_and_no_client_is_empty(split, clients):
@@ -123,6 +124,31 @@ def test_dirichlet_shares_have_the_dirichlet_variance(beta):
 
 def test_each_client_holds_k_classes():
     assert ((class_counts("classes(3)") > 0).sum(1) == 3).all()
+
+
+def test_sorted_cuts_the_classes_among_the_honest_clients_alone(digits):
+    federation = Federation(digits, Setting(split="sorted", clients=25, byzantine=5, f=5), seed=0)
+    labels = [digits.train_labels[shard] for shard in federation.shards[:25]]
+    assert (np.diff(np.concatenate([np.sort(own) for own in labels[:20]])) >= 0).all()
+    assert set(np.concatenate(labels[:20])) == set(range(10))
+    assert min(len(set(own)) for own in labels[20:]) >= 8
+    assert np.ptp(list(map(len, labels))) <= 1
+
+
+@pytest.mark.parametrize("gamma", [0.0, 0.3, 1.0])
+def test_similarity_deals_its_share_at_random(gamma):
+    counts = class_counts(f"similarity({gamma})")
+    own_class = counts[np.arange(50), np.arange(50) // 5] / counts.sum(1)
+    assert own_class.mean() == pytest.approx(1 - gamma + gamma / 10, abs=0.03)
+
+
+def test_the_mnist_sample_holds_real_digits_and_an_even_test_set():
+    data = load_dataset("mnist-5k")
+    assert data.train_inputs.shape == (4000, 1, 28, 28)
+    assert np.bincount(data.test_labels).tolist() == [100] * 10
+    means = np.stack([data.train_inputs[data.train_labels == digit].mean(0) for digit in range(10)])
+    nearest = np.square(data.test_inputs - means[:, 0]).sum((2, 3)).argmin(1)
+    assert (nearest == data.test_labels).mean() > 0.75
 
 
 def test_train_root_validation_and_test_data_are_disjoint(digits):

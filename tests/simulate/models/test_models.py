@@ -44,6 +44,7 @@ def train(federation, rule="mean", attack="none", state=None, until=None):
 @pytest.mark.parametrize(
     ("name", "shape", "classes", "count"),
     [
+        ("bucketing_net", (1, 28, 28), 10, 1_199_882),
         # FEMNIST's convnet in LEAF has 6,603,710; BatchNorm adds two numbers for each of its 96 filters.
         ("convnet(batch_norm=False)", (1, 28, 28), 62, 6_603_710),
         ("convnet", (1, 28, 28), 62, 6_603_710 + 2 * 96),
