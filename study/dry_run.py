@@ -80,6 +80,8 @@ def preview(
                 racing, note = True, " (the whole grid, of which the race trains a part)"
             elif unmeasured:
                 note = " (roughly: the game decides which)"
+            if plan.study.precision.within and not search.point.pilot:
+                note += f", if the pilot calls for all {plan.study.precision.most_seeds:,} fresh seeds"
             if payoff:
                 yield f"{where}payoff cells: {_tally(len(unmeasured), len(payoff))}"
             if runs:
@@ -109,11 +111,14 @@ def _ahead(search: DefenseSearch, probe: "_Probe") -> list[Cell]:
         return []
     defenses = point.defenses or candidate_defenses(search.plan, probe.matrix())
     # The last candidate stands in for the winner.
+    again = defenses if search.repeats_on_fresh_seeds else defenses[-1:]
+    if point.pilot:
+        again = []
     return [
         *(search.payoff_cells(point.attacks, attacked=True) if point.search != "listed" else []),
         *(cell for each in search.rate_searches(defenses) for cell in each.cells),
         *search.training_cells(search.trials, grid_of(defenses)),
-        *search.training_cells(search.fresh_trials(), grid_of(defenses[-1:])),
+        *search.training_cells(search.fresh_trials() if again else [], grid_of(again)),
     ]
 
 

@@ -11,7 +11,7 @@ from ..figures.panels import Panels, Style, draw_intervals
 from ..results.intervals import mean_intervals
 from ..results.record import BASELINE_RULE, NO_ATTACK
 from .claims import MARGIN, Claim, by_seed
-from .results import Exhibit, PaperResults, worst_attack
+from .results import Exhibit, PaperResults, chosen_on_other_seeds
 
 UNDEFENDED, WHITE_BOX, EQUILIBRIUM = "no defence", "white-box dynamic", "α-equilibrium (white-box)"
 UNIFORM, WEIGHTED = "black-box uniform", "black-box weighted"
@@ -51,12 +51,13 @@ def servers(runs: pd.DataFrame) -> pd.DataFrame:
     static, uniform, weighted, equilibrium = (
         runs.loc[runs["kind"] == kind] for kind in ("rule", "uniform", "weighted", "equilibrium")
     )
+    most_harmful = partial(chosen_on_other_seeds, by=["x", "family"], option="attack", best=False)
     lines = [
         static.assign(server=static["rule"].replace(BASELINE_RULE, UNDEFENDED)),
-        worst_attack(uniform, ["x", "family"]).assign(server=WHITE_BOX),
+        most_harmful(uniform).assign(server=WHITE_BOX),
         uniform.assign(server=UNIFORM),
         weighted.assign(server=WEIGHTED),
-        worst_attack(equilibrium, ["x", "family"]).assign(server=EQUILIBRIUM),
+        most_harmful(equilibrium).assign(server=EQUILIBRIUM),
     ]
     groups = pd.concat(lines).groupby(["server", "kind", "x", "family", "seed"], sort=False)
     return groups[["loss", "validation_accuracy"]].mean().reset_index()
@@ -99,11 +100,7 @@ def adaptive(results: PaperResults, axis: str) -> Exhibit:
     # Along the attackers' share the paper speaks of each attack; elsewhere, of each setting.
     loss = partial(by_seed, column="loss", case="family" if axis == "attackers" else "x")
     static = losses.loc[(losses["kind"] == "rule") & (losses["server"] != UNDEFENDED)]
-    standing = static.groupby(["x", "family", "server"])["validation_accuracy"].mean().reset_index()
-    leaders = standing.sort_values("validation_accuracy", kind="stable").drop_duplicates(
-        ["x", "family"], keep="last"
-    )
-    best = loss(static.merge(leaders[["x", "family", "server"]]))
+    best = loss(chosen_on_other_seeds(static, ["x", "family"], "server", best=True))
     white_box, uniform, weighted, equilibrium = (
         loss(losses.loc[losses["server"] == name]) for name in (WHITE_BOX, UNIFORM, WEIGHTED, EQUILIBRIUM)
     )

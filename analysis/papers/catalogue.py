@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from . import black_box, ls, minority
+from . import black_box, bucketing, ls, minority
 from .results import Exhibit, PaperResults
 
 _ATTACKERS = ("clients", "sampled", "byzantine", "f")
@@ -53,6 +53,14 @@ PAPERS = {
             "appendix": Recipe("further data and splits", ls.skewed),
             "minority": Recipe("a class that few clients hold", minority.minority),
             "radius": Recipe("short updates", minority.radius, ("learning_rate",)),
+        },
+    ),
+    "bucketing": Paper(
+        "Byzantine-Robust Learning on Heterogeneous Datasets via Bucketing",
+        {
+            "mimic": Recipe(
+                "test accuracy in per cent, ± the deviation over seeds", bucketing.mimic, ("split",)
+            )
         },
     ),
 }

@@ -12,7 +12,8 @@ from .catalogue import PAPERS
 from .claims import RULE, readable, verdicts
 from .results import PaperResults
 
-_CASE_COLUMNS = ["figure", "claim", "case", "verdict", "needs", "mean", "low", "high", "seeds", "room"]
+_CASE_COLUMNS = ["figure", "claim", "case", "verdict", "needs", "mean", "low", "high", "seeds"]
+_CASE_COLUMNS += ["deviation", "seeds_needed", "room"]
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,13 @@ def paper_contents(results: PaperResults) -> Contents:
     return contents
 
 
+def seeds_for_figure(pilot: PaperResults, figure: str, within: float) -> int:
+    """The seeds that the hardest of a figure's claims needs for this precision."""
+    recipe = PAPERS[pilot.paper].figures[figure]
+    claims = (claim for _, own in pilot.views(figure, recipe.along) for claim in recipe.exhibit(own).claims)
+    return max((claim.seeds_for_precision(within) for claim in claims), default=0)
+
+
 def paper_report(results: PaperResults) -> tuple[dict[str, bytes], list[str]]:
     """Path to content, and a line for each claim."""
     contents = paper_contents(results)
@@ -67,7 +75,8 @@ def paper_report(results: PaperResults) -> tuple[dict[str, bytes], list[str]]:
         sections=contents.sections,
     )
     lines = [
-        f"{row['Figure']}, {row['Verdict']}: {row['Claim']}. Found {row['Found']}, needs {row['Needs']}."
+        f"{row['Figure']}, {row['Verdict']}: {row['Claim']}. Found {row['Found']}, needs {row['Needs']}. "
+        f"Seeds: {row['Seeds']}."
         for row in claims.to_dict("records")
     ]
     return table_files(contents.tables) | page, lines

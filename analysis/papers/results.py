@@ -68,3 +68,15 @@ def worst_attack(runs: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     means = runs.groupby([*by, "attack"], sort=False)["validation_accuracy"].mean().reset_index()
     chosen = means.sort_values("validation_accuracy", kind="stable").drop_duplicates(by)
     return runs.merge(chosen[[*by, "attack"]])
+
+
+def chosen_on_other_seeds(runs: pd.DataFrame, by: list[str], option: str, best: bool) -> pd.DataFrame:
+    """In each group and seed, the run whose `option` has the best, or the worst, validation accuracy.
+
+    The other seeds decide. A choice that had seen a seed's own luck would look better on it than it is.
+    """
+    scores = runs.groupby([*by, option], sort=False)["validation_accuracy"]
+    own, seeds = runs["validation_accuracy"], scores.transform("count")
+    elsewhere = ((scores.transform("sum") - own) / (seeds - 1)).where(seeds > 1, own)
+    ranked = runs.iloc[elsewhere.round(9).argsort(kind="stable")]
+    return ranked.drop_duplicates([*by, "seed"], keep="last" if best else "first").sort_index()

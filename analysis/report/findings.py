@@ -86,6 +86,11 @@ def _recommendation(outcome: Outcome, defense: Defense) -> list[str]:
         f"{attack_name(defense, worst['attack'])}. "
         f"FedAvg with no attack reached {yardstick.level(reported.baseline)}."
     ]
+    if outcome.point.pilot and math.isfinite(ceiling := reported.ceiling(defense.rule)):
+        sentences.append(
+            "No number of seeds shows a failure that is too rare for them. Allowing for such failures, "
+            f"the mean loss is at most {yardstick.amount(ceiling)}, with 95% confidence."
+        )
     if rates := outcome.reported_success:
         sentences += backdoor.sentences(outcome, defense, attack_name(defense, rates.worst["attack"].iloc[0]))
     if defense.kind in ("weighted", "learning"):

@@ -47,7 +47,32 @@ def warnings(outcome: "Outcome") -> list[str]:
             for column in outcome.point.columns
             if (radius := max(column.fixed_radii, default=0)) > FAR_BELOW * length
         ]
-    return [*found, *_of_metric(outcome), *_of_rates(outcome), *_unplanned(outcome), *_of_backdoor(outcome)]
+    for topic in (_of_precision, _of_metric, _of_rates, _unplanned, _of_backdoor):
+        found += topic(outcome)
+    return found
+
+
+def _of_precision(outcome: "Outcome") -> list[str]:
+    pilot, reported = outcome.point.pilot, outcome.reported
+    if not (pilot and outcome.recommended):
+        return []
+    if outcome.point.search == "listed":
+        rows = reported.cells
+        width = max((rows["high"] - rows["loss"]).max(), (rows["loss"] - rows["low"]).max())
+    else:
+        worst = reported.worst.iloc[0]
+        width = max(worst["high"] - worst["impact"], worst["impact"] - worst["low"])
+    if width <= pilot.within:
+        return []
+    amount = outcome.point.yardstick.amount
+    remedy = (
+        f"The pilot called for {count(pilot.needed, 'seed')}, so raise `precision.most_seeds`."
+        if pilot.needed > len(reported.seeds)
+        else "The pilot varied less than the fresh seeds did, so raise `seeds` to give it more."
+    )
+    return [
+        f"The study asked for a precision of {amount(pilot.within)}, and reached {amount(width)}. {remedy}"
+    ]
 
 
 def _of_metric(outcome: "Outcome") -> list[str]:

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from .intervals import mean_intervals
+from .intervals import assured_mean, mean_intervals
 from .record import BASELINE_RULE, NO_ATTACK, Defense, Pair, Point
 
 
@@ -52,6 +52,18 @@ class Impact:
         cells = cells.join(groups[["accuracy", "validation_loss"]].mean()).join(groups["diverged"].sum())
         cells = cells.join(groups["score"].mean()).reset_index()
         return cells.loc[(cells["seeds"] == len(self.seeds)) & cells["rule"].isin(list(self.defenses))]
+
+    @property
+    def deviations(self) -> pd.Series:
+        """The standard deviation of the loss over seeds, for each rule and attack."""
+        return self._runs.groupby(["rule", "attack"], sort=False)["loss"].std()
+
+    def ceiling(self, rule: str) -> float:
+        """A 95% bound on a defence's worst mean loss that allows for wrecks too rare to have been seen."""
+        if np.isinf(greatest := self.yardstick.greatest_loss):
+            return greatest
+        runs = self._runs.loc[self._runs["rule"] == rule]
+        return max(assured_mean(own.to_numpy(float), greatest) for _, own in runs.groupby("attack")["loss"])
 
     @cached_property
     def standings(self) -> pd.DataFrame:

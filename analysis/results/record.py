@@ -160,6 +160,19 @@ class RateTrial:
 
 
 @dataclass(frozen=True)
+class Pilot:
+    """The `seeds` which showed how many fresh ones are `needed` for intervals `within` this of their means.
+
+    It counts its `rounds` of training if those runs are in no table.
+    """
+
+    within: float
+    seeds: list[int]
+    needed: int
+    rounds: int = 0
+
+
+@dataclass(frozen=True)
 class KeptModel:
     """A run whose final weights are in a `file` of the run folder."""
 
@@ -228,6 +241,7 @@ class Point:
     server: dict[str, Any] | None = None
     models: list[KeptModel] = field(default_factory=list)
     backdoor: BackdoorRecord | None = None
+    pilot: Pilot | None = None
 
     @property
     def guess(self) -> float | None:

@@ -116,7 +116,8 @@ class Outcome:
         """Rounds of training by purpose, stored ones included. A run that diverged counts in full.
 
         `alpha` has a run for each seed and each pass that measured α. `grid` is what `selection` would be
-        with no race. Only a study that chose its learning rates has `rates`.
+        with no race. Only a study that chose its learning rates has `rates`, and only one that set aside
+        a whole grid has `pilot`.
         """
         point = self.point
         if point.recorded:
@@ -135,6 +136,8 @@ class Outcome:
         # With a rate for each defence, the runs at the chosen rates are already counted.
         reused = isinstance(self.record.study.get("training", {}).get("learning_rate"), list) and chosen_on
         spent = sum(each.rounds for each in point.rate_trials if not (reused and each.chosen))
+        if point.pilot and point.pilot.rounds:
+            rounds["pilot"] = point.pilot.rounds
         return rounds | ({"rates": spent} if point.rate_trials else {})
 
     @property
@@ -209,6 +212,9 @@ class Outcome:
                 "reported_seeds": self.reported.seeds,
                 "rank_correlation": {name: _finite(value) for name, value in self.correlations.items()},
             }
+            if self.point.pilot:
+                summary["seeds_needed"] = self.point.pilot.needed
+                summary["worst_impact_ceiling"] = _finite(self.reported.ceiling(self.recommended.rule))
         if self.reported_success:
             summary |= _success_summary(self.reported_success)
         if self.matrix and (game := self.game):

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from ...simulate.core.names import suggestion
-from ..planning.study_file import read_study_file
+from ..planning.study_file import PrecisionTable, parse_study, read_study_file
 
 Content = dict[str, Any]
 
@@ -26,6 +26,10 @@ class PaperStudy:
     @property
     def title(self) -> str:
         return f"{self.figure} ({', '.join(self.parts)})"
+
+    @property
+    def precision(self) -> PrecisionTable:
+        return parse_study(self.content).precision
 
 
 def is_paper_file(path: Path) -> bool:

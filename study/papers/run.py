@@ -31,7 +31,8 @@ def run_paper(file: Path, *, out: Path, dry_run: bool = False, **options: Any) -
     from ..dry_run import preview
     from ..pipeline import run_study
     from ..planning.prepare import prepare
-    from .paper_file import read_paper_file
+    from .paper_file import PaperStudy, read_paper_file
+    from .pilots import after_pilots, as_pilot, check_precisions
     from .tables import check_plans, paper_results
 
     if not options.get("train", True) or options.get("strategy"):
@@ -47,6 +48,7 @@ def run_paper(file: Path, *, out: Path, dry_run: bool = False, **options: Any) -
                 check_plans(study.figure, prepare(study.content, work, True, None).plans)
             except ValueError as error:
                 raise ValueError(f"in {study.title}: {error}") from None
+        check_precisions(studies)
         if dry_run:
             for study in studies:
                 yield f"{study.title}:"
@@ -55,12 +57,17 @@ def run_paper(file: Path, *, out: Path, dry_run: bool = False, **options: Any) -
             return
     with locked(out):
         MANIFEST.update(out, paper=MANIFEST.read(out).get("paper", paper))
-        finished: list[tuple[str, Run]] = []
-        for number, study in enumerate(studies, 1):
-            display.say(f"Study {number} of {len(studies)}: {study.title}")
-            with chdir(home):
-                run = run_study(study.content, out=work, report=False, progress=True, **options)
-            finished.append((study.figure, run))
+
+        def run_all(noun: str, wanted: list[PaperStudy]) -> Iterator[tuple[str, Run]]:
+            for number, study in enumerate(wanted, 1):
+                display.say(f"{noun} {number} of {len(wanted)}: {study.title}")
+                with chdir(home):
+                    run = run_study(study.content, out=work, report=False, progress=True, **options)
+                yield study.figure, run
+
+        pilots = list(run_all("Pilot", [as_pilot(study) for study in studies if study.precision.within]))
+        studies = after_pilots(paper, studies, pilots, display.say)
+        finished = list(run_all("Study", studies))
         failed = {figure: run.failures["error"].iloc[0] for figure, run in finished if len(run.failures)}
         if complete := [(figure, run) for figure, run in finished if figure not in failed]:
             display.say("Drawing the figures")

@@ -30,7 +30,7 @@ from ...simulate.rules.bounds import published_bound
 from ...simulate.training.setting import Setting, default_f
 from .resources import NO_TARGET, Resources
 from .stamped_samples import backdoor_record
-from .study_file import FederationTable, Study
+from .study_file import FederationTable, PrecisionTable, Study
 from .sweep import sweep_points
 from .task_choice import rarest_class, yardstick_of
 
@@ -160,6 +160,7 @@ def _plan(
     if study.payoff.strongest:
         attacks = with_strongest(attacks, rules)
     seeds = list(range(study.seeds)) if isinstance(study.seeds, int) else distinct(study.seeds, "seeds")
+    _check_precision(study, seeds)
     feedback = study.feedback
     extra_attacks = [parse_attack(attack) for rule in rules for attack in feedback.attacks_on(str(rule))]
     if not saved:
@@ -180,6 +181,16 @@ def _plan(
     return PointPlan(
         study, swept, dataset, setting, seeds, rules, labels, attacks, yardstick, rates if rates[1:] else []
     )
+
+
+def _check_precision(study: Study, seeds: list[int]) -> None:
+    if study.precision.within is None:
+        if study.precision != PrecisionTable():
+            raise ValueError("precision.most_seeds needs precision.within, the precision to aim for")
+    elif len(seeds) < 2:
+        raise ValueError("precision.within needs 2 or more seeds, whose spread decides how many more are run")
+    elif study.feedback.fresh_seeds is not None:
+        raise ValueError("give precision.within or feedback.fresh_seeds, not both")
 
 
 def _rates(study: Study, dataset: Dataset) -> list[float]:

@@ -17,6 +17,8 @@ from .feedback import FeedbackTable, PayoffOptions, StudyTable
 
 MAX_FILE_BYTES = 1_000_000
 MAX_SEEDS = 10_000
+# A pilot may be calm by chance, so a study that asks for a precision runs at least this many fresh seeds.
+FEWEST_SEEDS = 8
 MAX_BATCH_SIZE = 100_000
 MAX_IMAGE_SIZE = 4_096
 MAX_TOKENS = 100_000
@@ -105,6 +107,16 @@ class TrainingTable(StudyTable):
     keep_models: bool = True
 
 
+class PrecisionTable(StudyTable):
+    """With no `within`, the study runs the seeds that it lists."""
+
+    within: Annotated[float, Field(gt=0)] | None = None
+    most_seeds: Annotated[int, Field(ge=2, le=MAX_SEEDS)] = 100
+
+    def fresh_seeds(self, needed: int) -> int:
+        return min(max(needed, FEWEST_SEEDS), self.most_seeds)
+
+
 class Study(StudyTable):
     seeds: Annotated[int, Field(ge=1, le=MAX_SEEDS)] | Seeds = 3
     rules: Names | None = None
@@ -119,6 +131,7 @@ class Study(StudyTable):
     training: TrainingTable = TrainingTable()
     payoff: PayoffOptions = PayoffOptions()
     feedback: FeedbackTable = FeedbackTable()
+    precision: PrecisionTable = PrecisionTable()
     sweep: dict[str, Any] = Field(default_factory=dict)
 
 

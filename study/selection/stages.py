@@ -30,11 +30,17 @@ from ..planning.prepare import PreparedStudy
 from .backdoors import by_success, success_equilibrium, success_game
 from .decisions import with_responses_judged, with_winner
 from .defenses import candidate_defenses, impact_defense, next_response, root_twins, saved_defense
+from .pilot import pilot_for_grid, pilot_for_winner
 from .race import FINALISTS, Race
 from .rates import RateSearch, at_rate
 
 # Far from the seeds that people type, so that adding a seed to a study keeps its confirmation runs.
 FIRST_FRESH_SEED = 1_000_000
+
+
+def fresh_seeds(wanted: int, used: Iterable[int]) -> list[int]:
+    unused = itertools.filterfalse(set(used).__contains__, itertools.count(FIRST_FRESH_SEED))
+    return list(itertools.islice(unused, wanted))
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,8 @@ class DefenseSearch:
     def stages(self) -> Iterator[Stage]:
         yield from self._choose_study_rate()
         yield from self.at_known_rate()
+        if self.repeats_on_fresh_seeds and self._set_pilot_aside():
+            yield from self.at_known_rate()
         if rate := self.point.winner and self.point.rate_of(self.point.winner):
             self.point = replace(self.point, server=at_rate(self.trials[0], rate).setting.deployed_server())
         kept = [(cell, self._results.model_file(cell)) for cell in self.cells.values() if cell.keeps_model]
@@ -91,6 +99,25 @@ class DefenseSearch:
             self._pick_winner(matrix)
             yield from self._confirm()
             yield from self._reverse_root_knowledge()
+
+    @property
+    def repeats_on_fresh_seeds(self) -> bool:
+        """A study with no race has no winner to confirm, so its precision is that of its whole grid."""
+        asked = self.plan.study.precision.within and self._prepared.command != "payoff"
+        return bool(asked) and self.point.search == "listed" and self.point.pilot is None
+
+    def _set_pilot_aside(self) -> bool:
+        """Start again on fresh seeds, unless a cell of the pilot failed and is to be tried again first."""
+        if any(self._results.result(cell) is None for cell in self.cells.values()):
+            return False
+        within = self.plan.study.precision.within
+        assert within
+        pilot = pilot_for_grid(self.point, self._table("training", "trainings"), within)
+        self.point = replace(self.point.listed_only(), pilot=pilot, defenses=[], winner=None, root_twins={})
+        self.trials, self.cells = self.fresh_trials(), {}
+        seeds = [trial.seed for trial in self.trials]
+        self.plan, self.point = replace(self.plan, seeds=seeds), replace(self.point, seeds=seeds)
+        return True
 
     def _close(self, measure: Measure, title: str) -> Generator[Stage, None, Matrix]:
         """Add best responses to the game on this payoff until one gains too little."""
@@ -223,6 +250,11 @@ class DefenseSearch:
 
     def _confirm(self) -> Iterator[Stage]:
         winner = [each for each in self.point.defenses if each.rule == self.point.winner]
+        if winner and (within := self.plan.study.precision.within):
+            if self.point.search == "listed":
+                return
+            pilot = pilot_for_winner(self.point, self._table("training", "trainings"), within)
+            self.point = replace(self.point, pilot=pilot)
         if winner and (trials := self.fresh_trials()):
             self.point = replace(self.point, fresh_seeds=[trial.seed for trial in trials])
             yield self._stage("Confirming on fresh seeds", self.training_cells(trials, grid_of(winner[:1])))
@@ -241,11 +273,13 @@ class DefenseSearch:
             )
 
     def fresh_trials(self) -> list[Trial]:
-        feedback, used = self.plan.study.feedback, set(self.plan.seeds)
-        usual = 0 if feedback.listed else max(2, len(used))
-        seeds = (seed for seed in itertools.count(FIRST_FRESH_SEED) if seed not in used)
-        wanted = usual if feedback.fresh_seeds is None else feedback.fresh_seeds
-        return [replace(self.trials[0], seed=seed) for seed in itertools.islice(seeds, wanted)]
+        """Until a pilot has decided how many there are, the most that there may be."""
+        feedback, precision, pilot = self.plan.study.feedback, self.plan.study.precision, self.point.pilot
+        if precision.within:
+            wanted = precision.fresh_seeds(pilot.needed if pilot else precision.most_seeds)
+        elif (wanted := feedback.fresh_seeds) is None:
+            wanted = 0 if feedback.listed else max(2, len(self.plan.seeds))
+        return [replace(self.trials[0], seed=seed) for seed in fresh_seeds(wanted, self.plan.seeds)]
 
     def payoff_cells(self, attacks: list[str], attacked: bool = False, harm: bool = False) -> list[Cell]:
         places = itertools.product(self.trials, attacks, self.point.rules)

@@ -2,7 +2,14 @@
 
 from pathlib import Path
 
-PRESETS = ("black-box", "black-box-reduced", "inclusion", "inclusion-reduced")
+PRESETS = (
+    "black-box",
+    "black-box-reduced",
+    "inclusion",
+    "inclusion-reduced",
+    "bucketing",
+    "bucketing-reduced",
+)
 
 
 def preset_file(name: str) -> Path:

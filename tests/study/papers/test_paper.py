@@ -77,7 +77,7 @@ def test_a_preset_covers_every_figure_with_studies_that_can_run(name, tmp_path):
         content = laid_over(study.content, small)
         stand_ins[json.dumps(content)] = content
     for content in stand_ins.values():
-        assert all(plan.seeds == [0, 1, 2] for plan in make_plans(parse_study(content), tmp_path))
+        assert all(len(plan.seeds) >= 3 for plan in make_plans(parse_study(content), tmp_path))
 
 
 def test_a_run_that_two_figures_need_is_trained_once(finished):
@@ -152,6 +152,11 @@ def test_a_figure_with_a_failed_cell_is_left_out(tmp_path, monkeypatch, blank_fi
         ("[figures]", "parts.x = 1\n[figures]", "each part must be a table"),
         ('attacks = ["ipm"]', "attacks = 2", "needs every run of its grid"),
         ("table-1 =", "minority =", "needs training.inclusion = true"),
+        (
+            'table-1 = [["median"]]\nfigure-1 = [["median", "alpha_b"]]',
+            'table-1 = [["median"], ["median", "p"]]\n[parts.p]\nprecision.within = 1',
+            "the same .precision.",
+        ),
         ("[0.5, 1.0]", "[0.5, 7]", r"in figure-1 \(median, alpha_b\): with alpha_b = 7"),
     ],
 )
@@ -167,6 +172,28 @@ def test_a_folder_of_other_files_is_refused(tmp_path):
     with pytest.raises(ValueError, match="holds other files"):
         run_text(TINY, tmp_path)
     assert (tmp_path / "out/report.html").read_text() == "mine"
+
+
+def test_a_precision_measures_each_figure_on_fresh_seeds(tmp_path, blank_figures):
+    text = TINY.replace("seeds = 2", "seeds = 2\nprecision = { within = 0.001, most_seeds = 3 }")
+    text = text.replace('figure-1 = [["median", "alpha_b"]]', 'figure-2 = [["median", "rough"]]')
+    run_text(text + "[parts.rough]\nprecision = { within = 1000, most_seeds = 50 }", tmp_path)
+    seeds = pd.read_parquet(tmp_path / "out/results/runs.parquet").groupby("figure")["seed"]
+    assert seeds.nunique().to_dict() == {"table-1": 3, "figure-2": 8}
+    assert (seeds.min() == 1_000_000).all()
+
+
+def test_the_bucketing_table_averages_the_late_tests_beside_the_published_figures(tmp_path):
+    text = preset_file("bucketing-reduced").read_text("utf-8").replace('"mnist-5k"', '"digits"')
+    text = text.replace("rounds = 600", "rounds = 5").replace("evaluations = 20", "evaluations = 5")
+    run_text(text.replace("seeds = 8", "seeds = 2"), tmp_path)
+    curves = pd.read_parquet(tmp_path / "out/results/curves.parquet")
+    late = curves.query("rule == 'bucketing(median)' and attack != 'none' and round >= 4")
+    accuracy = 100 * late.groupby("seed")["test_accuracy"].mean()
+    row = pd.read_csv(tmp_path / "out/tables/mimic.csv").set_index("rule").loc["median"]
+    assert row["sorted, buckets of 2: here"] == f"{accuracy.mean():.1f} ± {accuracy.std():.1f}"
+    assert row["sorted, buckets of 2: published"] == "78.60 ± 3.15"
+    assert len(pd.read_csv(tmp_path / "out/tables/claims.csv")) == 6
 
 
 def test_a_dry_run_writes_nothing(tmp_path):

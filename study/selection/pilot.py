@@ -1,0 +1,22 @@
+"""From the seeds of a pilot to the number of fresh seeds that a precision takes."""
+
+import pandas as pd
+
+from ...analysis.results.impact import Impact
+from ...analysis.results.intervals import seeds_for
+from ...analysis.results.record import Pilot, Point
+
+
+def pilot_for_grid(point: Point, trainings: pd.DataFrame, within: float) -> Pilot:
+    """Every cell is to be known `within` this much."""
+    needed = seeds_for(within, Impact(point, trainings).deviations, len(point.seeds))
+    return Pilot(within, point.seeds, int(needed.max()), len(trainings) * point.setting["rounds"])
+
+
+def pilot_for_winner(point: Point, trainings: pd.DataFrame, within: float) -> Pilot:
+    """Only the winner's worst loss is, so an attack that falls far short of the worst may stay rough."""
+    impact = Impact(point, trainings)
+    losses = impact.cells.set_index(["rule", "attack"])["loss"].loc[point.winner]
+    widths = within + (losses.max() - losses) / 2
+    needed = seeds_for(widths, impact.deviations.loc[point.winner], len(point.seeds))
+    return Pilot(within, point.seeds, int(needed.max()))
