@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import torch
 
+from ..analysis.results.caveats import flagged_clients
 from ..analysis.results.matrix import Matrix
 from ..analysis.results.record import COLUMNS, Point, Record, table_of, with_alpha_within_f
 from ..analysis.results.run import Run
@@ -14,6 +15,7 @@ from ..analysis.results.wording import count
 from ..simulate import Attack, Rule, parse_attack, parse_rule
 from ..simulate.attacks.scene import Round
 from ..simulate.attacks.suite import default_attacks, with_strongest
+from ..simulate.audit import FEWEST_CLIENTS, audit
 from ..simulate.core.arrays import as_count
 from ..simulate.core.devices import resolve_device
 from ..simulate.payoff import measure_payoff
@@ -84,7 +86,10 @@ def payoff_from_updates(
         columns=describe_columns(rules, list(map(str, rules)), attacks, fewest + h, f),
         attacks=list(map(str, attacks)),
         defenses=[],
+        flagged=_flagged(recording),
     )
+    if point.flagged:
+        display.say(f"Warning: {flagged_clients(point.flagged)}".replace("`", ""))
 
     def measure(title: str, rows: list[str]) -> pd.DataFrame:
         cells, columns = len(rows) * len(rules), COLUMNS["payoff"]
@@ -112,6 +117,12 @@ def payoff_from_updates(
         display.say("Drawing the report")
         draw_report(folder, run)
     return run
+
+
+def _flagged(recording: Recording) -> list[str]:
+    if max(recording.clients) < FEWEST_CLIENTS:
+        return []
+    return [str(name) for name, reasons in audit(recording.named_rounds())["reasons"].items() if reasons]
 
 
 def _attackers(study: Study, byzantine: int | None) -> tuple[int, int]:

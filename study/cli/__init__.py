@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from . import check, init, list_names, payoff, rate, report, run, solve, train
+from . import audit, check, init, list_names, payoff, rate, report, run, solve, train
 from .shared import BAD_INPUT, INCOMPLETE, fail
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app = typer.Typer(
 for command in (
     run.run,
     payoff.payoff,
+    audit.audit,
     solve.solve,
     check.check,
     rate.rate,

@@ -175,7 +175,7 @@ class RobustStrategy(FedAvg):
             why = "%s needs %d valid replies when f = %d, and got %d"
             _log.warning(stays + why, server.rule, needed, f, len(rows))
             return None
-        self._save(rows)
+        self._save(rows, nodes)
         server.f, medians, loss_fn = f, model.medians(others), self._root_loss_fn
 
         def root_loss(step: Tensor) -> float:
@@ -196,13 +196,13 @@ class RobustStrategy(FedAvg):
         self._update.state = optimizer_state
         return as_record(state)
 
-    def _save(self, rows: Tensor) -> None:
+    def _save(self, rows: Tensor, nodes: list[int]) -> None:
         # Counted here, since Flower's round numbers begin again with each `start`.
         self._rounds += 1
         if self._record is None or (self._rounds - 1) % self._record_every or len(rows) < 2:
             return
         try:
-            record_round(self._record, self._rounds, rows)
+            record_round(self._record, self._rounds, rows, nodes)
         except OSError as error:
             _log.warning("aggregate_train: this round was not recorded: %s", error)
 

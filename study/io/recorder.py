@@ -1,5 +1,6 @@
-"""Saving a deployed server's rounds of updates, for `byzgame payoff --updates`."""
+"""Saving a deployed server's rounds of updates, for `byzgame audit` and `byzgame payoff --updates`."""
 
+import json
 from pathlib import Path
 
 import safetensors.torch
@@ -8,6 +9,8 @@ from torch import Tensor
 from .files import write_atomically
 
 UPDATES_FORMAT, FORMAT_KEY = 1, "byzgame_updates_format"
+# A reader that does not know this key passes over it, so it needs no new format.
+CLIENTS_KEY = "byzgame_clients"
 SUFFIXES = (".npy", ".npz", ".safetensors")
 
 
@@ -22,6 +25,7 @@ def start_recording(folder: Path) -> None:
         raise ValueError(f"{folder} already holds recorded rounds. Record in a new or empty folder.")
 
 
-def record_round(folder: Path, number: int, updates: Tensor) -> None:
-    content = safetensors.torch.save({"updates": updates}, {FORMAT_KEY: str(UPDATES_FORMAT)})
+def record_round(folder: Path, number: int, updates: Tensor, clients: list[int]) -> None:
+    metadata = {FORMAT_KEY: str(UPDATES_FORMAT), CLIENTS_KEY: json.dumps(list(map(str, clients)))}
+    content = safetensors.torch.save({"updates": updates}, metadata)
     write_atomically(folder / f"round-{number:06}.safetensors", content)

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from ...simulate.core.arrays import as_rows
 from ...simulate.geometry.updates import COPIES_OF_A_ROUND
+from .client_names import names_in, names_member, names_of_round
 from .files import blaming, parsed_as
 from .npy import Header
 from .recorder import FORMAT_KEY, UPDATES_FORMAT
@@ -38,12 +39,21 @@ Rounds = Iterator[tuple[str, Any]]
 
 @dataclass(frozen=True)
 class Recording:
-    """Files whose every round has been read once and found sound."""
+    """Files whose every round has been read once and found sound. `names` has a list for each, if any."""
 
     files: list[Path]
     clients: list[int]
     coordinates: int
     fingerprint: str
+    names: list[list[str]]
+
+    @property
+    def named(self) -> bool:
+        return bool(self.names)
+
+    def named_rounds(self) -> Iterator[tuple[Sequence[str | int], Tensor]]:
+        """Clients without names go by their row numbers."""
+        return zip(self.names or map(range, self.clients), self.rounds(), strict=True)
 
     def rounds(self) -> Iterator[Tensor]:
         for file in self.files:
@@ -52,10 +62,12 @@ class Recording:
                 del rows
 
 
-def open_recording(path: Path) -> Recording:
+def open_recording(path: Path, honest: bool = True) -> Recording:
+    """If its updates are to be taken as `honest`, they must be finite."""
     files, clients, digest = _files(path), [], hashlib.sha256()
-    labels, coordinates = [], 0
+    labels, names, coordinates = [], [], 0
     for file in files:
+        first = len(clients)
         for label, rows in _read(file):
             labels.append(label)
             coordinates = coordinates or rows.shape[1]
@@ -65,7 +77,7 @@ def open_recording(path: Path) -> Recording:
                     f"{coordinates:,}. {_SHAPE}"
                 )
             for number, row in enumerate(rows):
-                if not row.isfinite().all():
+                if honest and not row.isfinite().all():
                     raise ValueError(
                         f"row {number} of {label} holds NaN or infinity. Recorded updates are taken as "
                         "honest, so remove that row."
@@ -74,8 +86,13 @@ def open_recording(path: Path) -> Recording:
             digest.update(f"{tuple(rows.shape)} {rows.dtype}".encode())
             digest.update(rows.numpy().data)
             rows = row = None
+        with blaming(file):
+            lists = names_in(file)
+            names += [names_of_round(lists, place, size) for place, size in enumerate(clients[first:])]
+    if any(names) and not all(names):
+        _LOG.warning(f"Warning: {labels[names.index(None)]} names no clients, so row numbers stand for all.")
     _check_names([label.removeprefix(str(files[0].parent)) for label in labels])
-    return Recording(files, clients, coordinates, digest.hexdigest())
+    return Recording(files, clients, coordinates, digest.hexdigest(), names if all(names) else [])
 
 
 def _check_names(labels: list[str]) -> None:
@@ -136,7 +153,7 @@ def _npz(file: Path) -> Rounds:
     with zipfile.ZipFile(file) as archive:
         if any(name.endswith(".pkl") for name in archive.namelist()):
             raise ValueError(f"it is a pickle, {_NO_PICKLES}.")
-        for name in sorted(archive.namelist(), key=_natural):
+        for name in sorted(set(archive.namelist()) - {names_member(archive)}, key=_natural):
             with archive.open(name) as stream:
                 yield from _numpy_rounds(stream, f"[{name.removesuffix('.npy')!r}]")
 
