@@ -63,7 +63,7 @@ def preview(
             # The search is followed as far as its results are stored. Past there, results decide the cells.
             unknown = any(results.missing((plan, cell) for cell in stage.cells) for stage in search.stages())
             cells = [
-                *search.rate_cells.values(),
+                *search.side_cells.values(),
                 *search.cells.values(),
                 *(_first_stage(search) if not search.cells else []),
                 *(_ahead(search, probe) if unknown and prepared.command == "run" else []),
@@ -82,6 +82,8 @@ def preview(
                 note = " (roughly: the game decides which)"
             if plan.study.precision.within and not search.point.pilot:
                 note += f", if the pilot calls for all {plan.study.precision.most_seeds:,} fresh seeds"
+            if plan.study.feedback.breaking_point and unknown:
+                note += ", and more for the breaking point"
             if payoff:
                 yield f"{where}payoff cells: {_tally(len(unmeasured), len(payoff))}"
             if runs:

@@ -7,43 +7,38 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import imread
-from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
 from ..results.backdoor import SuccessRates
 from ..results.impact import is_baseline
 from ..results.yardstick import Yardstick
-from .canvas import BLUE, FONT_SIZE, GREEN, GREY, PALETTE, VERMILION, axes_of_size, wrap
+from .canvas import BLUE, FONT_SIZE, GREY, VERMILION, Bands, axes_of_size, legend_beside, wrap
+from .panels import styles_for
 from .training import draw_curve, loss_axis
 
 SUCCESS_LABEL = "attack success, %"
 
 
-def _legend_beside(ax: Axes) -> None:
-    ax.legend(loc="upper left", bbox_to_anchor=(1.03, 1), frameon=False, fontsize=FONT_SIZE)
-
-
-def tradeoff_figure(
-    table: pd.DataFrame, limits: tuple[float, float], yardstick: Yardstick, *, ax: Axes | None = None
-) -> Figure:
-    """Each defence's worst `success` against its worst `impact`. Both `limits` bound the shaded corner."""
-    figure, ax = axes_of_size(4.2, 3.2, ax)
-    ax.add_patch(Rectangle((0, 0), *limits, color=GREEN, alpha=0.12, linewidth=0, label="acceptable"))
-    for number, row in enumerate(table.to_dict("records"), 1):
-        colour, place = BLUE if row["recommended"] else VERMILION, (row["impact"], row["success"])
-        ax.vlines(row["impact"], row["low"], row["high"], color=colour, alpha=0.3)
-        style = {"marker": "o"} if row["complete"] else {"marker": ">", "mfc": "white"}
-        label = wrap(f"{number}: {row['defense']}")
-        ax.plot(*place, linestyle="", color=colour, clip_on=False, label=label, **style)  # pyright: ignore[reportArgumentType]
-        # Broken defences crowd along the top, so their numbers stand at three heights.
-        shift = (0, 6 + 8 * (number % 3) * (row["success"] > 90))
-        ax.annotate(
-            str(number), place, shift, textcoords="offset points", ha="center", fontsize=FONT_SIZE - 1
-        )
-    loss_axis(ax, "x", max(table["impact"].max(), limits[0]), yardstick)
-    ax.set_ylim(0, 100)
-    ax.set_ylabel(f"worst {SUCCESS_LABEL}", fontsize=FONT_SIZE)
-    _legend_beside(ax)
+def tradeoff_figure(table: pd.DataFrame, limits: tuple[float, float], yardstick: Yardstick) -> Figure:
+    """A row for each defence: its worst `success` beside its worst `impact`. Dashes mark the `limits`."""
+    marks = ["" if not chosen else " (chosen)" for chosen in table["recommended"]]
+    rows = Bands.stacked(table["defense"] + marks, 0.3)
+    figure = Figure(figsize=(5.6, rows.length))
+    left, right = (axes_of_size(0, 0, figure.add_axes((start, 0, 0.46, 1)))[1] for start in (0, 0.54))
+    left.hlines(rows.centres, table["low"], table["high"], color=VERMILION, alpha=0.5)
+    left.plot(table["success"], rows.centres, "o", color=VERMILION, clip_on=False)
+    left.set_xlim(0, 100)
+    left.set_xlabel(f"worst {SUCCESS_LABEL}", fontsize=FONT_SIZE)
+    left.grid(axis="x", color=GREY, alpha=0.2)
+    for complete, style in ((True, {"marker": "o"}), (False, {"marker": ">", "mfc": "white"})):
+        own = (table["complete"] == complete).to_numpy()
+        right.plot(table["impact"][own], rows.centres[own], ls="", color=BLUE, clip_on=False, **style)  # pyright: ignore[reportArgumentType]
+    loss_axis(right, "x", max(table["impact"].max(), limits[0]), yardstick, label_width=32)
+    for ax, limit in zip((right, left), limits, strict=True):
+        ax.axvline(limit, color="black", ls="--", lw=0.8)
+        rows.label_rows(ax)
+        ax.grid(axis="y", color=GREY, alpha=0.2)
+    right.tick_params(labelleft=False)
     return figure
 
 
@@ -54,15 +49,14 @@ def success_curves(rates: SuccessRates, rule: str, *, ax: Axes | None = None) ->
     if rates.backdoor.start or rates.stops_early:
         ax.axvspan(rates.backdoor.start, rates.end, color=GREY, alpha=0.1, linewidth=0, label="attackers act")
     draw_curve(ax, curves.loc[is_baseline(curves)], "FedAvg, no attack", GREY, ":")
-    for place, attack in enumerate(defense.backdoor_attacks):
-        lap, colour = divmod(place, len(PALETTE))
+    for attack, style in styles_for(list(defense.backdoor_attacks)).items():
         own = curves.loc[(curves["rule"] == rule) & (curves["attack"] == attack)]
-        draw_curve(ax, own, wrap(defense.brief(attack)), PALETTE[colour], "--" if lap else "-")
+        draw_curve(ax, own, wrap(defense.brief(attack)), style.colour, "-", style.marker)
     ax.set_ylim(-1, 101)
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
     ax.set_xlabel("round", fontsize=FONT_SIZE)
     ax.set_ylabel(SUCCESS_LABEL, fontsize=FONT_SIZE)
-    _legend_beside(ax)
+    legend_beside(ax)
     return figure
 
 

@@ -3,13 +3,15 @@
 import io
 import re
 import textwrap
+import unicodedata
 from collections.abc import Iterable
 
 import matplotlib as mpl
 import numpy as np
+from anyascii import anyascii
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties
+from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.textpath import text_to_path
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
@@ -21,10 +23,23 @@ LINE_HEIGHT = 1.3 * FONT_SIZE / 72  # inches
 DPI = 150
 
 
+def drawable(text: str) -> str:
+    """The text, with the letters that the figures' font lacks spelt out in Latin ones."""
+    font = get_font(findfont(FontProperties()))
+    # Some versions of matplotlib neither join letters nor write from right to left.
+    return "".join(
+        each
+        if each.isascii()
+        or (font.get_char_index(ord(each)) and unicodedata.bidirectional(each) not in ("R", "AL"))
+        else anyascii(each) or "?"
+        for each in unicodedata.normalize("NFC", text)
+    )
+
+
 def wrap(name: object, width: int = 44) -> str:
     """Break a name into lines, at spaces and brackets where it can, and keep `$` from starting a formula."""
     lines = [""]
-    for piece in re.split(r"(?<=[ (])", str(name)):
+    for piece in re.split(r"(?<=[ (])", drawable(str(name))):
         for part in textwrap.wrap(piece, max(width, 20), drop_whitespace=False):
             if lines[-1] and len(lines[-1] + part.rstrip()) > width:
                 lines.append("")
@@ -80,6 +95,10 @@ def axes_of_size(width: float, height: float, ax: Axes | None = None) -> tuple[F
     ax.set_axisbelow(True)
     assert isinstance(ax.figure, Figure)
     return ax.figure, ax
+
+
+def legend_beside(ax: Axes) -> None:
+    ax.legend(loc="upper left", bbox_to_anchor=(1.03, 1), frameon=False, fontsize=FONT_SIZE)
 
 
 def legend_above(ax: Axes, columns: int) -> None:

@@ -131,12 +131,17 @@ def values_figure(values: pd.DataFrame, label: str = "α", *, ax: Axes | None = 
     bounded = worst[np.isfinite(worst) & (worst > 0)]
     # Bars far longer than the best defence's are cut short, and their numbers say how long they are.
     limit = bounded[bounded <= 30 * bounded.min()].max() * 1.05 if bounded.size else 1.0
-    for column, name, colour, shift in (
-        ("white_box", "white-box: the worst attack", VERMILION, -0.08),
-        ("black_box", "black-box: a random attack", BLUE, 0.08),
+    for column, name, style, shift in (
+        ("white_box", "white-box: the worst attack", {"color": VERMILION}, -0.08),
+        (
+            "black_box",
+            "black-box: a random attack",
+            {"color": "white", "edgecolor": BLUE, "hatch": "////"},
+            0.08,
+        ),
     ):
         lengths = values[column].to_numpy()
-        bars = ax.barh(rows.centres + shift, np.minimum(lengths, limit), 0.15, color=colour, label=name)
+        bars = ax.barh(rows.centres + shift, np.minimum(lengths, limit), 0.15, label=name, **style)  # pyright: ignore[reportArgumentType]
         texts = [("▸ " if length > limit else "") + number(length) for length in lengths]
         ax.bar_label(bars, texts, padding=3, fontsize=FONT_SIZE - 1)
     rows.label_rows(ax)

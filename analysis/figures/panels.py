@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from .canvas import FONT_SIZE, GREY, PALETTE, text_width, wrap
 
-MARKERS = "osD^vP*X"
+MARKERS = "osD^vP*X<>h"
 # Lines are set apart by up to this share of a step, so that their intervals can be told apart.
 DODGE = 0.3
 ROW_NAME_WIDTH = 24

@@ -16,9 +16,8 @@ from ..results.wording import percent
 from ..results.yardstick import Yardstick
 from .canvas import FONT_SIZE, PALETTE, Bands, axes_of_size, wrap
 from .game import heat_map
+from .panels import MARKERS
 from .training import ACCURACY, loss_axis
-
-MARKERS = "osD^vPX*<>h"
 
 
 def sweep_tables(outcomes: list[Outcome]) -> dict[str, pd.DataFrame]:
@@ -30,6 +29,7 @@ def sweep_tables(outcomes: list[Outcome]) -> dict[str, pd.DataFrame]:
             where
             | {"defense": defense.label}
             | worst.loc[defense.rule, ["impact", "low", "high", "complete"]].to_dict()
+            | outcome.standings.loc[defense.rule, ["impact", "low", "high"]].add_prefix("reported_").to_dict()
             for defense in outcome.point.defenses
             if defense.rule in worst.index
         ]
@@ -79,6 +79,7 @@ def impact_sweep(
     ax: Axes | None = None,
 ) -> Figure:
     """A line for each defence. The swept values stand evenly spaced, in the order given."""
+    rows = rows.assign(**{name: rows[f"reported_{name}"] for name in ("impact", "low", "high")})
     columns = Bands.side_by_side(values.values(), max(0.7, 5.5 / len(values)))
     figure, ax = axes_of_size(columns.length, 3.6, ax)
     defenses = list(rows.groupby("defense", sort=False))

@@ -13,38 +13,11 @@ from ..results.impact import Impact, is_baseline
 from ..results.record import NO_ATTACK
 from ..results.wording import number
 from ..results.yardstick import Yardstick
-from .canvas import BLUE, FONT_SIZE, GREY, VERMILION, Bands, axes_of_size, legend_above, text_height, wrap
+from .canvas import BLUE, FONT_SIZE, GREY, VERMILION, axes_of_size, legend_above, text_height, wrap
 
 ACCURACY = Yardstick()
 PANELS_ACROSS = 4
 PANEL_WIDTH, PANEL_HEIGHT, PANEL_GAP = 1.9, 1.3, 0.25
-
-
-def impact_figure(
-    standings: pd.DataFrame, yardstick: Yardstick = ACCURACY, *, ax: Axes | None = None
-) -> Figure:
-    """Each defence's worst loss with its interval, beside its loss with no attack."""
-    rows = Bands.stacked(standings["defense"], 0.32)
-    figure, ax = axes_of_size(5, rows.length, ax)
-    impact, complete = standings["impact"].to_numpy(), standings["complete"].to_numpy()
-    high = standings["high"].fillna(standings["impact"]).to_numpy()
-    ax.hlines(rows.centres, standings["low"].fillna(standings["impact"]), high, color=VERMILION)
-    for shown, marker, fill, label in (
-        (complete, "o", VERMILION, "worst attack, 95% interval"),
-        (~complete, ">", "white", "worst of the attacks it met"),
-    ):
-        if shown.any():
-            places = (impact[shown], rows.centres[shown])
-            ax.plot(*places, marker, color=VERMILION, mfc=fill, clip_on=False, label=label)
-    unattacked = standings["unattacked_loss"].clip(lower=0)
-    ax.plot(unattacked, rows.centres, "|", color=BLUE, ms=11, mew=2, clip_on=False, label="no attack")
-    for value, whole, end, row in zip(impact, complete, high, rows.centres, strict=True):
-        text = yardstick.text(value) if whole else f"≥ {yardstick.text(value)}"
-        ax.annotate(text, (end, row), (8, 0), textcoords="offset points", va="center", fontsize=FONT_SIZE)
-    rows.label_rows(ax)
-    loss_axis(ax, "x", high.max(), yardstick)
-    legend_above(ax, columns=3)
-    return figure
 
 
 def agreement_figure(
@@ -74,7 +47,9 @@ def agreement_figure(
     return figure
 
 
-def loss_axis(ax: Axes, side: Literal["x", "y"], highest: float, yardstick: Yardstick = ACCURACY) -> None:
+def loss_axis(
+    ax: Axes, side: Literal["x", "y"], highest: float, yardstick: Yardstick = ACCURACY, label_width: int = 60
+) -> None:
     """Linear to about 10 points and logarithmic beyond, or one wrecked defence would squeeze the rest."""
     axis, set_scale, set_limits = (
         (ax.xaxis, ax.set_xscale, ax.set_xlim) if side == "x" else (ax.yaxis, ax.set_yscale, ax.set_ylim)
@@ -88,7 +63,7 @@ def loss_axis(ax: Axes, side: Literal["x", "y"], highest: float, yardstick: Yard
     set_limits(0, max(highest * 1.05, 10 * unit))
     axis.grid(color=GREY, alpha=0.2)
     axis.set_label_text(
-        wrap(f"{yardstick.loss_label} (logarithmic past {10 * unit:g})", 60), fontsize=FONT_SIZE
+        wrap(f"{yardstick.loss_label}; logarithmic past {10 * unit:g}", label_width), fontsize=FONT_SIZE
     )
 
 
@@ -116,7 +91,7 @@ def learning_curves(curves: pd.DataFrame, impact: Impact) -> Figure:
         draw_curve(ax, own.loc[own["attack"] == attack], "defence, worst attack", VERMILION, "-")
         axes_of_size(PANEL_WIDTH, PANEL_HEIGHT, ax)
         ax.set_title(title, fontsize=FONT_SIZE, loc="left")
-        _score_axis(ax, curves.loc[is_baseline(curves), "score"], yardstick)
+        score_axis(ax, curves.loc[is_baseline(curves), "score"], yardstick)
         ax.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
         ax.set_xlabel("round", fontsize=FONT_SIZE, labelpad=1)
         ax.tick_params(labelleft=column == 0)
@@ -129,7 +104,7 @@ def learning_curves(curves: pd.DataFrame, impact: Impact) -> Figure:
     return figure
 
 
-def _score_axis(ax: Axes, baseline: Any, yardstick: Yardstick) -> None:
+def score_axis(ax: Axes, baseline: Any, yardstick: Yardstick) -> None:
     """The whole range of a metric that has one, or else from the baseline's best to beyond a guess."""
     if yardstick.wrecked is None:
         ax.set(ylim=(0, 100 * yardstick.point), yticks=np.array([0, 50, 100]) * yardstick.point)
@@ -140,8 +115,18 @@ def _score_axis(ax: Axes, baseline: Any, yardstick: Yardstick) -> None:
     ax.yaxis.set_major_locator(MaxNLocator(3))
 
 
-def draw_curve(ax: Axes, runs: pd.DataFrame, label: str, colour: str, style: str) -> None:
+def draw_curve(ax: Axes, runs: pd.DataFrame, label: str, colour: str, style: str, marker: str = "") -> None:
     """The mean over seeds, in a band from the lowest seed to the highest."""
     scores = runs.groupby("round")["score"].agg(["mean", "min", "max"])
     ax.fill_between(scores.index, scores["min"], scores["max"], color=colour, alpha=0.15, linewidth=0)
-    ax.plot(scores.index, scores["mean"], color=colour, linestyle=style, linewidth=1.4, label=label)
+    ax.plot(
+        scores.index,
+        scores["mean"],
+        color=colour,
+        linestyle=style,
+        linewidth=1.4,
+        label=label,
+        marker=marker,
+        ms=4,
+        markevery=max(1, len(scores) // 6),
+    )

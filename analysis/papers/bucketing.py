@@ -72,7 +72,7 @@ def _late_accuracy(results: PaperResults) -> pd.DataFrame:
     runs = runs.join((100 * late.groupby(RUN_KEYS)["test_accuracy"].mean()).rename("late"), on=RUN_KEYS)
     return runs.assign(
         name=[base.partition("(")[0] for base in runs["base"]],
-        column=[_COLUMNS.get(pair) for pair in zip(runs["split"], runs["variant"], strict=True)],
+        column=[_COLUMNS.get(pair, "other") for pair in zip(runs["split"], runs["variant"], strict=True)],
     )
 
 

@@ -8,7 +8,7 @@ from ..results.matrix import Game, Matrix
 from ..results.record import Defense
 from ..results.run import Outcome
 from ..results.wording import count, listing, number
-from .findings import attack_name, name
+from .answers import attack_name, name
 
 
 def trained_cells(outcome: Outcome) -> pd.DataFrame:
@@ -27,9 +27,9 @@ def notes(outcome: Outcome) -> list[str]:
     return list(filter(None, [*found, _worst_attack(outcome, matrix, winner), _correlation(outcome)]))
 
 
-def _loss(outcome: Outcome, rule: str, with_unit: bool = True) -> str:
+def _loss(outcome: Outcome, rule: str) -> str:
     table, yardstick = outcome.impact.standings, outcome.point.yardstick
-    loss = (yardstick.amount if with_unit else yardstick.text)(table["impact"][rule])
+    loss = yardstick.amount(table["impact"][rule])
     return loss if table["complete"][rule] else f"at least {loss}"
 
 
@@ -40,10 +40,12 @@ def _equilibrium(outcome: Outcome, winner: Defense) -> str | None:
     metric = outcome.point.yardstick.title
     if mix.rule == winner.rule:
         return f"They agree on the defence: the α-equilibrium is also the choice on {metric}."
+    impact = outcome.impact.standings["impact"]
+    comparison = "more" if impact[mix.rule] > impact[winner.rule] else "no more"
     return (
         f"The α-equilibrium was not the choice on validation {metric}. On test data it lost "
-        f"{_loss(outcome, mix.rule)} at worst, and {name(winner)} {_loss(outcome, winner.rule, False)} "
-        "on the same seeds."
+        f"{_loss(outcome, mix.rule)} at worst, which is {comparison} than {name(winner)} lost on the same "
+        "seeds."
     )
 
 

@@ -78,15 +78,25 @@ def tradeoff(outcome: Outcome) -> pd.DataFrame:
     return table.assign(recommended=table.index == outcome.point.winner)
 
 
+def reported_tradeoff(outcome: Outcome) -> pd.DataFrame:
+    """The same, with the recommended defence's figures as the top of the page gives them."""
+    table = tradeoff(outcome).assign(impact=outcome.standings["impact"])
+    if (rates := outcome.reported_success) and outcome.confirmation:
+        table.loc[rates.worst.index, rates.worst.columns] = rates.worst
+    return table
+
+
 def figures(outcome: Outcome) -> dict[str, Figure]:
     if not (rates := outcome.success):
         return {}
-    point, table = outcome.point, tradeoff(outcome)
-    limits = point.acceptable_loss, rates.unattacked() + rates.backdoor.acceptable_success
+    point, table, grid = outcome.point, reported_tradeoff(outcome), rates.grid.copy()
+    reported = outcome.reported_success or rates
+    grid.update(reported.grid)
+    limits = point.acceptable_loss, reported.unattacked() + rates.backdoor.acceptable_success
     drawn = {
         "backdoor-tradeoff": tradeoff_figure(table, limits, point.yardstick),
-        "backdoor-grid": heat_map(rates.grid, SUCCESS_LABEL, scale=Normalize(0, 100), text=points),
-        "backdoor-curves": success_curves(rates, table.index[0]),
+        "backdoor-grid": heat_map(grid, SUCCESS_LABEL, scale=Normalize(0, 100), text=points),
+        "backdoor-curves": success_curves(reported, table.index[0]),
     }
     picture = rates.backdoor.picture
     return drawn | ({"backdoor-samples": samples_figure(picture)} if picture else {})

@@ -1,6 +1,9 @@
 """Tables as CSV and LaTeX."""
 
+import unicodedata
+
 import pandas as pd
+from anyascii import anyascii
 
 from ..results.wording import number
 
@@ -8,8 +11,14 @@ _LATEX_TEXT = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}", "\n": " "}
-    | {"α": r"$\alpha$", "∞": r"$\infty$", "−": "$-$", "–": "--"}
+    | {"α": r"$\alpha$", "∞": r"$\infty$", "−": "$-$", "–": "--", "±": r"$\pm$", "≥": r"$\geq$"}
 )
+# pdfLaTeX sets these accented letters with no package. It stops at most other characters past ASCII.
+_LATEX_LETTERS = set("ÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜÝßàáâãäåæçèéêëìíîïñòóôõöøùúûüýÿ")
+
+
+class Best(str):
+    """A cell to set in bold."""
 
 
 def to_csv(table: pd.DataFrame) -> str:
@@ -32,7 +41,18 @@ def to_latex(table: pd.DataFrame) -> str:
 
 
 def _latex_cell(cell: object) -> str:
-    return (number(cell) if isinstance(cell, float) else str(cell)).translate(_LATEX_TEXT)
+    text = unicodedata.normalize("NFC", number(cell) if isinstance(cell, float) else str(cell))
+    known = (each in _LATEX_LETTERS or ord(each) in _LATEX_TEXT or " " <= each <= "~" for each in text)
+    spelt = "".join(each if kept else _spelt(each) for each, kept in zip(text, known, strict=True))
+    return (
+        rf"\textbf{{{spelt.translate(_LATEX_TEXT)}}}"
+        if isinstance(cell, Best)
+        else spelt.translate(_LATEX_TEXT)
+    )
+
+
+def _spelt(character: str) -> str:
+    return " " if character.isascii() else anyascii(character) or "?"
 
 
 def table_files(tables: dict[str, pd.DataFrame]) -> dict[str, bytes]:

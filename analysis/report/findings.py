@@ -3,11 +3,11 @@
 import math
 
 from ..results.matrix import EQUILIBRIUM, UNIFORM, Game, Matrix
-from ..results.record import BASELINE_RULE, NO_ATTACK, RECOMMENDED_RULE, Defense
 from ..results.run import Outcome
 from ..results.wording import count, listing, number, percent, points
 from ..results.yardstick import Yardstick
-from . import backdoor, root_knowledge
+from . import answers
+from .answers import name, shares
 
 _DOUBTS = {
     "no_learning": "the model learns too little even with no attack",
@@ -15,16 +15,6 @@ _DOUBTS = {
     "uneven_classes": "the classes are too uneven for accuracy to show what an attack does",
     "loaded_trigger": "the trigger mostly works even on a model that was never attacked",
 }
-
-
-def name(defense: Defense) -> str:
-    return f"`{defense.rule}`" if defense.kind == "rule" else f"the {defense.label}"
-
-
-def attack_name(defense: Defense, attack: str) -> str:
-    if attack in defense.tuned_attacks:
-        return f"`{defense.tuned_attacks[attack]}` tuned to it"
-    return "no attack at all" if attack == NO_ATTACK else f"`{attack}`"
 
 
 def headline(outcome: Outcome) -> str:
@@ -43,20 +33,14 @@ def headline(outcome: Outcome) -> str:
         proviso = "" if defense.planning_attack in defense.attacks else " only if no attacker plans ahead"
         return f"Deploy {name(defense)}{proviso}"
     if outcome.game and outcome.record.command == "payoff":
-        return f"Best on α: {_shares(outcome.game.support)}"
+        return f"Best on α: {shares(outcome.game.support)}"
     return "No recommendation"
 
 
 def finding(outcome: Outcome) -> list[str]:
     """What to deploy, what it cost, and how far that can be trusted."""
     if outcome.recommended:
-        return [
-            *_recommendation(outcome, outcome.recommended),
-            *_rate_sentences(outcome),
-            *root_knowledge.sentences(outcome),
-            *_advice(outcome),
-            *backdoor.advice(outcome),
-        ]
+        return answers.in_one_passage(outcome, outcome.recommended)
     if outcome.matrix and outcome.game and outcome.record.command == "payoff":
         return [
             f"Its α is at most {number(outcome.game.equilibrium.value)} under the "
@@ -71,115 +55,16 @@ def finding(outcome: Outcome) -> list[str]:
     return ["No defence finished all its training runs beside the baseline, so none can be judged."]
 
 
-def _recommendation(outcome: Outcome, defense: Defense) -> list[str]:
-    impact, reported, yardstick = outcome.impact, outcome.reported, outcome.point.yardstick
-    worst, seeds = reported.worst.iloc[0], len(reported.seeds)
-    noun = "fresh seed" if outcome.confirmation else "seed"
-    low, high = yardstick.text(worst["low"]), yardstick.text(worst["high"])
-    interval = f"95% interval {low} to {high}, {count(seeds, noun)}"
-    planned = defense.planning_attack in defense.attacks
-    subject = name(defense) if outcome.point.doubt else "it"
-    opening = f"At worst {subject} cost" if planned else f"Under the attacks tried, {subject} cost up to"
-    sentences = [
-        f"{opening} {yardstick.test_amount(worst['impact'])} "
-        f"({interval if seeds > 1 else f'one {noun}, so no interval'}), under "
-        f"{attack_name(defense, worst['attack'])}. "
-        f"FedAvg with no attack reached {yardstick.level(reported.baseline)}."
-    ]
-    if outcome.point.pilot and math.isfinite(ceiling := reported.ceiling(defense.rule)):
-        sentences.append(
-            "No number of seeds shows a failure that is too rare for them. Allowing for such failures, "
-            f"the mean loss is at most {yardstick.amount(ceiling)}, with 95% confidence."
-        )
-    if rates := outcome.reported_success:
-        sentences += backdoor.sentences(outcome, defense, attack_name(defense, rates.worst["attack"].iloc[0]))
-    if defense.kind in ("weighted", "learning"):
-        sentences.append(f"It is `{defense.rule}`.")
-    elif defense.kind != "rule":
-        sentences.append(f"Each round it draws from {_shares(defense.mix)}.")
-    if rates:
-        choice = backdoor.choice(outcome)
-    elif len(impact.worst) < len(impact.standings) and outcome.point.margin:
-        margin = yardstick.amount(outcome.point.margin)
-        choice = (
-            f"Of {len(impact.standings)} defences raced on validation data, no other could still beat its "
-            f"worst case by {margin}. That took {outcome.rounds_trained:,} rounds of "
-            f"training, where the full grid takes {outcome.rounds_exhaustive:,}."
-        )
-    else:
-        choice = f"Of {len(impact.worst)} defences, it had the smallest worst-case loss on validation data."
-    if len(impact.standings) > 1:
-        if impact.rivals and not rates:
-            rivals = listing(map(name, impact.rivals))
-            choice += f" On test data, these seeds do not show it to be better than {rivals}."
-        sentences.append(choice)
-    tuned = "including" if planned else "which leave out"
-    sentences.append(
-        f"This covers only the attacks tried: it was trained against {count(worst['attacks'], 'attack')}, "
-        f"{tuned} `lookahead`, which plans ahead against it. Another attack may do more harm."
-    )
-    return sentences
-
-
-def _rate_sentences(outcome: Outcome) -> list[str]:
-    rules, baseline = {each.rule for each in outcome.point.rate_trials}, outcome.point.rate_of(BASELINE_RULE)
-    if len(rules) > 1:
-        return [
-            f"Each defence had its own learning rate, chosen on validation data: "
-            f"{outcome.learning_rate:g} for this one, and {baseline:g} for FedAvg with no attack."
-        ]
-    return (
-        [f"The learning rate, {baseline:g}, was chosen on validation data with no attack."] if rules else []
-    )
-
-
-def _advice(outcome: Outcome) -> list[str]:
-    """What would help, where there is nothing to deploy."""
-    point, yardstick = outcome.point, outcome.point.yardstick
-    guesser = "Always guessing the commonest class" if yardstick.name == "accuracy" else "A guess"
-    guess = f"{guesser} scores {yardstick.level(point.guess or 0)}"
-    if point.doubt == "uneven_classes":
-        return [
-            f"{guess}, so a model that never finds a rare sample would lose at most "
-            f"{yardstick.amount(max(outcome.learnt, 0))} and count as holding. Run the study again with a "
-            "metric that weighs the rare classes."
-        ]
-    if point.doubt == "no_learning":
-        return [
-            f"{guess}, so an attack has little to take away. Train for more rounds, change the learning rate "
-            "or the model, or check the labels."
-        ]
-    if point.doubt == "weak_attacks":
-        return ["The mean is no defence. Add attackers or stronger attacks, and run the study again."]
-    if point.verdict == "nothing_holds" and outcome.reported.worst["impact"].iloc[0] > point.acceptable_loss:
-        limit = point.acceptable_loss
-        accepted = f"{limit:g} points" if yardstick.in_points else yardstick.amount(limit)
-        return [
-            f"{'Its loss' if point.backdoor else 'That'} is over the {accepted} that the study accepts "
-            "(`feedback.acceptable_loss`). It would help to admit fewer attackers, or to give the server "
-            "more clean data (`data.root_samples`). Then try the rules that use it, such as "
-            f"`{RECOMMENDED_RULE}`, and compare them with `ls_root(alpha_b=0)`, which trains on that data "
-            "alone."
-        ]
-    return []
-
-
-def _shares(mix: dict[str, float]) -> str:
-    if len(mix) == 1:
-        return f"`{next(iter(mix))}`"
-    return listing(f"`{rule}` ({percent(mix[rule])})" for rule in sorted(mix, key=lambda rule: -mix[rule]))
-
-
 def game_notes(outcome: Outcome, game: Game) -> list[str]:
     value, static = game.equilibrium.value, game.white_box(game.static_rule)
     if len(game.support) == 1:
         notes = [
-            f"The equilibrium is pure: {_shares(game.support)} alone holds α to {number(value)}, "
+            f"The equilibrium is pure: {shares(game.support)} alone holds α to {number(value)}, "
             "and no mix does better."
         ]
     else:
         notes = [
-            f"The equilibrium draws {_shares(game.support)}. It holds α to {number(value)}, "
+            f"The equilibrium draws {shares(game.support)}. It holds α to {number(value)}, "
             f"where the best single rule, `{game.static_rule}`, allows {number(static)}."
         ]
     if not game.equilibrium.unique:
@@ -247,10 +132,10 @@ def _diagonal_note(outcome: Outcome, game: Game) -> str:
 def harm_notes(matrix: Matrix, game: Game) -> list[str]:
     value, static = number(game.equilibrium.value), number(game.white_box(game.static_rule))
     if len(game.support) == 1:
-        notes = [f"The equilibrium is pure: {_shares(game.support)} alone holds the harm to {value}."]
+        notes = [f"The equilibrium is pure: {shares(game.support)} alone holds the harm to {value}."]
     else:
         notes = [
-            f"The equilibrium draws {_shares(game.support)}. It holds the harm to {value}, where the best "
+            f"The equilibrium draws {shares(game.support)}. It holds the harm to {value}, where the best "
             f"single rule, `{game.static_rule}`, allows {static}."
         ]
     added = count(len(matrix.attacks) - len(matrix.listed), "best response")

@@ -15,8 +15,8 @@ def sentences(outcome: Outcome) -> list[str]:
     )
     other = outcome.impact_by_root_knowledge.get("secret" if known else "known")
     if other is None:
-        return [assumed]
+        return [f"{assumed} Root data is a small clean sample that some rules use."]
     return [
-        f"It needs clean root data on the server. {assumed} If they {_ASSUMPTIONS[not known]}, its worst "
-        f"loss is {outcome.point.yardstick.amount(other)}."
+        f"The defence needs root data, a small clean sample on the server. {assumed} If they "
+        f"{_ASSUMPTIONS[not known]}, its worst loss is {outcome.point.yardstick.amount(other)}."
     ]

@@ -1,6 +1,7 @@
 """Every file that is drawn from a study's results."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,12 +11,15 @@ from matplotlib.figure import Figure
 
 from ..figures.game import harm_map, heat_map, mix_figure, threshold_figure, values_figure
 from ..figures.inclusion import inclusion_figures, inclusion_tables
+from ..figures.recommendation import breaking_point_figure, standings_figure
 from ..figures.sweep import sweep_figures, sweep_tables
-from ..figures.training import agreement_figure, impact_figure, learning_curves
+from ..figures.training import agreement_figure, learning_curves
 from ..results.bracket import brackets
+from ..results.caveats import warnings
 from ..results.matrix import EQUILIBRIUM
 from ..results.run import SUMMARY_FORMAT, Outcome, Run
-from . import agreement, backdoor, findings
+from . import agreement, answers, backdoor, findings, publication
+from .explanations import Newcomers
 from .export import table_files, to_csv
 from .page import page_files
 
@@ -29,15 +33,29 @@ def report_files(run: Run) -> Iterator[dict[str, bytes]]:
         yield {f"points/{number}/{path}": content for path, content in _point_files(outcome).items()}
     tables = sweep_tables(run.outcomes)
     drawn = sweep_figures(run.outcomes, tables)
+    if (losses := publication.worst_losses(run)) is not None:
+        tables["sweep-worst-loss"] = publication.worst_loss_table(losses, run)
+        drawn = {"sweep-worst-loss": publication.worst_loss_figure(losses, run)} | drawn
     page = page_files(
         "sweep.html.jinja",
         {name: figure for name, (figure, _) in drawn.items()},
         captions={name: caption for name, (_, caption) in drawn.items()},
         run=run,
+        warnings=_warnings(run),
+        explain=Newcomers(),
         backdoor=backdoor,
         findings=findings,
     )
     yield table_files(tables) | {"summary.json": _json(run.summary)} | page
+
+
+def _warnings(run: Run) -> dict[str, list[str]]:
+    """Each warning of a sweep, with the points that it concerns."""
+    places = defaultdict(list)
+    for outcome in run.outcomes:
+        for warning in warnings(outcome):
+            places[warning].append(outcome.point.name)
+    return places
 
 
 def _point_files(outcome: Outcome) -> dict[str, bytes]:
@@ -53,6 +71,8 @@ def _point_files(outcome: Outcome) -> dict[str, bytes]:
         inclusion={name: caption for name, (_, caption) in inclusion.items()},
         outcome=outcome,
         findings=findings,
+        answers=answers,
+        explain=Newcomers(),
         agreement=agreement,
         backdoor=backdoor,
         bracket=brackets(outcome.matrix) if outcome.matrix else [],
@@ -72,17 +92,29 @@ def point_figures(outcome: Outcome) -> dict[str, Figure]:
         figures["values"] = values_figure(game.values)
         figures["thresholds"] = threshold_figure(game.theorem[EQUILIBRIUM])
     if len(impact.worst):
-        figures["impact"] = impact_figure(impact.standings, yardstick)
+        standings = outcome.standings
+        if outcome.success:
+            standings = standings.assign(success=backdoor.reported_tradeoff(outcome)["success"])
+        figures["impact"] = standings_figure(standings, outcome.point)
         figures["impact-grid"] = heat_map(
-            impact.grid,
+            _reported_grid(outcome),
             yardstick.loss_label,
             scale=PowerNorm(0.5, 0, 100 * yardstick.point),
             text=yardstick.text,
         )
         figures["curves"] = learning_curves(outcome.curves, impact)
+        figures["curves-by-rule"] = publication.curves_figure(outcome)
+    if outcome.point.stresses:
+        figures["breaking-point"] = breaking_point_figure(outcome.point)
     if outcome.recommended and len(cells := agreement.trained_cells(outcome)) > 2:
         figures["agreement"] = agreement_figure(cells, outcome.recommended.rule, yardstick)
     return figures | backdoor.figures(outcome)
+
+
+def _reported_grid(outcome: Outcome) -> pd.DataFrame:
+    grid = outcome.impact.grid.copy()
+    grid.update(outcome.reported.grid)
+    return grid
 
 
 def _tables(outcome: Outcome) -> dict[str, pd.DataFrame]:
@@ -99,6 +131,10 @@ def _tables(outcome: Outcome) -> dict[str, pd.DataFrame]:
     if len(outcome.impact.worst):
         tables["impact"] = outcome.impact.cells
         tables["worst-impact"] = outcome.impact.standings.reset_index(drop=True)
+        tables["reported-impact"] = outcome.standings.reset_index(drop=True)
+        tables |= publication.tables(outcome)
+    if outcome.point.stresses:
+        tables["breaking-point"] = pd.DataFrame(outcome.point.stresses).sort_values("byzantine")
     if outcome.point.rate_trials:
         tables["learning-rates"] = pd.DataFrame(outcome.point.rate_trials)
     if outcome.confirmation:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from .backdoor import ALIVE
 from .impact import is_baseline
-from .wording import count, number, percent
+from .wording import count, listing, number, percent
 
 if TYPE_CHECKING:
     from .run import Outcome
@@ -15,11 +15,16 @@ SURPRISE = 1
 FAR_BELOW = 5
 # A score on fewer samples of a class than this is mostly chance.
 FEW_SAMPLES = 10
+NAMED_CLIENTS = 5
 
 
 def warnings(outcome: "Outcome") -> list[str]:
     """What a reader must know before trusting the finding."""
     found, yardstick = [], outcome.point.yardstick
+    if outcome.point.flagged:
+        found.append(flagged_clients(outcome.point.flagged))
+    if any(each.impact is None for each in outcome.point.stresses):
+        found.append("A run failed in the search for the breaking point. The same command tries it again.")
     if len(outcome.failures):
         first = outcome.failures.iloc[0]
         found.append(
@@ -50,6 +55,16 @@ def warnings(outcome: "Outcome") -> list[str]:
     for topic in (_of_precision, _of_metric, _of_rates, _unplanned, _of_backdoor):
         found += topic(outcome)
     return found
+
+
+def flagged_clients(names: list[str]) -> str:
+    shown = [repr(name) if not name.isdigit() else name for name in names[:NAMED_CLIENTS]]
+    more = [f"{len(names) - NAMED_CLIENTS:,} more"] * (len(names) > NAMED_CLIENTS)
+    return (
+        f"An audit flags {'client' if len(names) == 1 else 'clients'} {listing(shown + more)} in this "
+        "recording. Every recorded update is taken as honest, so a faulty one distorts the whole matrix. "
+        "`byzgame audit --updates FILE` says why."
+    )
 
 
 def _of_precision(outcome: "Outcome") -> list[str]:

@@ -54,6 +54,11 @@ class Impact:
         return cells.loc[(cells["seeds"] == len(self.seeds)) & cells["rule"].isin(list(self.defenses))]
 
     @property
+    def score_deviations(self) -> pd.Series:
+        """The standard deviation of the test score over seeds, for each rule and attack."""
+        return self._runs.groupby(["rule", "attack"], sort=False)["score"].std()
+
+    @property
     def deviations(self) -> pd.Series:
         """The standard deviation of the loss over seeds, for each rule and attack."""
         return self._runs.groupby(["rule", "attack"], sort=False)["loss"].std()

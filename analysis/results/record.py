@@ -173,6 +173,21 @@ class Pilot:
 
 
 @dataclass(frozen=True)
+class Stress:
+    """The winner's worst loss, with its interval, if this many clients attack and f stays as deployed.
+
+    There is no `impact` if a run failed. `rounds` counts the training that no table holds.
+    """
+
+    byzantine: int
+    rounds: int
+    attack: str | None = None
+    impact: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True)
 class KeptModel:
     """A run whose final weights are in a `file` of the run folder."""
 
@@ -242,6 +257,11 @@ class Point:
     models: list[KeptModel] = field(default_factory=list)
     backdoor: BackdoorRecord | None = None
     pilot: Pilot | None = None
+    # The clients of recorded rounds that an audit found to look wrong.
+    flagged: list[str] = field(default_factory=list)
+    # The labels of the rules that a sweep left out here, each with the reason.
+    not_admitted: dict[str, str] = field(default_factory=dict)
+    stresses: list[Stress] = field(default_factory=list)
 
     @property
     def guess(self) -> float | None:
@@ -249,6 +269,17 @@ class Point:
         if self.yardstick.name == "accuracy":
             return self.commonest_share and 100 * self.commonest_share
         return self.yardstick.guess
+
+    @property
+    def breaking_point(self) -> tuple[int | None, int | None]:
+        """The fewest attackers tried who cost too much come second, after the most below that who did not."""
+        losses = {each.byzantine: each.impact for each in self.stresses if each.impact is not None}
+        breaks_at = min(
+            (count for count, loss in losses.items() if loss > self.acceptable_loss), default=None
+        )
+        return max(
+            (count for count in losses if breaks_at is None or count < breaks_at), default=None
+        ), breaks_at
 
     @property
     def hides_rare_classes(self) -> bool:
@@ -288,13 +319,14 @@ class Point:
 
 @dataclass(frozen=True)
 class Record:
-    """How a study was run."""
+    """How a study was run. `left_out` has the swept values at which a sweep admitted none of its rules."""
 
     command: Command
     study: dict[str, Any]
     versions: dict[str, str]
     device: str
     points: list[Point]
+    left_out: list[dict[str, Any]] = field(default_factory=list)
 
 
 def measured_columns(name: str) -> list[str]:

@@ -65,6 +65,15 @@ class Outcome:
         return self.confirmation or self.impact
 
     @cached_property
+    def standings(self) -> pd.DataFrame:
+        """Those of the contest, with the recommended defence's reported figures in place of its own."""
+        table = self.impact.standings.copy()
+        if self.confirmation:
+            figures = ["attack", "impact", "low", "high", "unattacked_loss"]
+            table.loc[self.confirmation.worst.index, figures] = self.confirmation.worst[figures]
+        return table
+
+    @cached_property
     def success(self) -> SuccessRates | None:
         """The backdoor's success, if any defence met all its backdoor attacks beside the baseline."""
         rates = self.point.backdoor and SuccessRates(self.point, self.successes)
@@ -138,6 +147,8 @@ class Outcome:
         spent = sum(each.rounds for each in point.rate_trials if not (reused and each.chosen))
         if point.pilot and point.pilot.rounds:
             rounds["pilot"] = point.pilot.rounds
+        if point.stresses:
+            rounds["breaking_point"] = sum(each.rounds for each in point.stresses)
         return rounds | ({"rates": spent} if point.rate_trials else {})
 
     @property
@@ -212,6 +223,9 @@ class Outcome:
                 "reported_seeds": self.reported.seeds,
                 "rank_correlation": {name: _finite(value) for name, value in self.correlations.items()},
             }
+            summary["unattacked_loss"] = _finite(worst["unattacked_loss"])
+            if self.point.stresses:
+                summary["breaking_point"] = _breaking_point_summary(self.point)
             if self.point.pilot:
                 summary["seeds_needed"] = self.point.pilot.needed
                 summary["worst_impact_ceiling"] = _finite(self.reported.ceiling(self.recommended.rule))
@@ -233,6 +247,12 @@ class Outcome:
             "rounds_over_f": int(self.trainings["rounds_over_f"].sum()),
             "failed_cells": len(self.failures),
         }
+
+
+def _breaking_point_summary(point: Point) -> dict[str, Any]:
+    survives, breaks_at = point.breaking_point
+    share = None if breaks_at is None else breaks_at / point.setting["clients"]
+    return {"survives": survives, "breaks_at": breaks_at, "share": share, "f": point.setting["f"]}
 
 
 def _success_summary(rates: SuccessRates) -> dict[str, Any]:

@@ -20,5 +20,6 @@ from . import (
 from .base import Attack, Forgery, Memory
 
 parse_attack = Attack.parse
+"""The attack that a name such as `"she(median)"`, or a plain function, stands for."""
 
 __all__ = ["Attack", "Forgery", "Memory", "parse_attack"]

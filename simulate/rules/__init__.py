@@ -28,5 +28,6 @@ from . import (
 from .base import Context, Rule
 
 parse_rule = Rule.parse
+"""The rule that a name such as `"nnm(trmean)"`, or a plain function, stands for."""
 
 __all__ = ["Context", "Rule", "parse_rule"]

@@ -25,6 +25,7 @@ class FeedbackTable(StudyTable):
     mixes: list[MixKind] | None = None
     fresh_seeds: Annotated[int, Field(ge=0, le=10_000)] | None = None
     acceptable_loss: Annotated[float, Field(ge=0)] | None = None
+    breaking_point: bool = False
 
     @property
     def listed(self) -> bool:

@@ -28,6 +28,7 @@ from ...simulate.data.task import Task
 from ...simulate.optimization.optimizers import ServerOptimizer
 from ...simulate.rules.bounds import published_bound
 from ...simulate.training.setting import Setting, default_f
+from .admission import NoRuleAdmitted, objection, within_admitted
 from .resources import NO_TARGET, Resources
 from .stamped_samples import backdoor_record
 from .study_file import FederationTable, PrecisionTable, Study
@@ -61,6 +62,7 @@ class PointPlan:
     attacks: list[Attack]
     yardstick: Yardstick = field(default_factory=Yardstick)
     rates: list[float] = field(default_factory=list)
+    not_admitted: dict[str, str] = field(default_factory=dict)
 
     @cached_property
     def _columns(self) -> list[Column]:
@@ -91,6 +93,7 @@ class PointPlan:
             rarest_class=rarest_class(self.setting.task(dataset), self.setting.validation_samples(dataset)),
             server=self.setting.deployed_server(),
             backdoor=self._backdoor,
+            not_admitted=self.not_admitted,
         )
 
 
@@ -109,22 +112,27 @@ def describe_columns(
 def make_plans(
     study: Study, home: Path, saved: Rule | None = None, model: Any = None, data: Any = None
 ) -> list[PointPlan]:
-    """A plan for each point. Paths start from `home`.
+    """A plan for each point that admits a rule. Paths start from `home`.
 
     A `saved` strategy replaces the study's rules, and a `model` or `data` from Python its own.
     """
     resources = Resources(home, model, data)
-    plans, cells = [], 0
+    plans, cells, refusals = [], 0, []
     if "backdoor" in study.model_fields_set and not (study.backdoor.model_fields_set or study.sweep):
         raise ValueError(NO_TARGET)
     for swept, point, templates in sweep_points(study):
         try:
             plans.append(plan := _plan(point, swept, templates, resources, saved))
+        except NoRuleAdmitted as error:
+            refusals.append(f"with {assignments(swept)}: {error}")
+            continue
         except ValueError as error:
             raise ValueError(f"with {assignments(swept)}: {error}" if swept else str(error)) from None
         cells += len(plan.seeds) * len(plan.rules) * len(plan.attacks)
         if cells > MAX_PAYOFF_CELLS:
             raise ValueError(f"this study has over {MAX_PAYOFF_CELLS:,} payoff cells. Split it into several.")
+    if not plans:
+        raise ValueError(refusals[0])
     return plans
 
 
@@ -151,6 +159,17 @@ def _plan(
     # Any of the rates may be impossible.
     setting = [replace(setting, learning_rate=rate) for rate in rates][len(rates) // 2]
     labels = [text if "{" in text else str(rule) for text, rule in zip(templates or [], rules, strict=True)]
+    not_admitted = {}
+    if swept and not saved:
+        objections = {
+            label: objection(rule, setting.n, setting.f) for label, rule in zip(labels, rules, strict=True)
+        }
+        not_admitted = {label: reason for label, reason in objections.items() if reason}
+        if not_admitted and len(not_admitted) == len(objections):
+            raise NoRuleAdmitted(not_admitted[labels[0]])
+        study = within_admitted(study, setting.n, setting.f)
+        rules = [rule for label, rule in zip(labels, rules, strict=True) if label not in not_admitted]
+        labels = [label for label in labels if label not in not_admitted]
     if saved:
         rules = list(dict.fromkeys(saved.children())) if saved.name == "mix" else [saved]
     rules = rules or [*default_rules(setting.n, setting.f), *_default_root_rules(setting, dataset)]
@@ -178,8 +197,9 @@ def _plan(
             'Add one, such as "backdoor_lookahead({defense})".'
         )
     setting.check(dataset, rules, [*attacks, *extra_attacks])
+    rates = rates if rates[1:] else []
     return PointPlan(
-        study, swept, dataset, setting, seeds, rules, labels, attacks, yardstick, rates if rates[1:] else []
+        study, swept, dataset, setting, seeds, rules, labels, attacks, yardstick, rates, not_admitted
     )
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ...analysis.results.record import Command, Defense, Record
+from ...analysis.results.wording import assignments
 from ...simulate import parse_rule
 from ...simulate.optimization.optimizers import ServerOptimizer
 from ...simulate.optimization.schedules import RateSchedule
@@ -18,6 +19,7 @@ from ..io.folder import check_ours
 from ..io.strategy import SavedServer, Strategy, mix_name, read_strategy
 from .plan import PointPlan, make_plans
 from .study_file import Study, parse_study, read_study_file
+from .sweep import sweep_points
 
 DEMO = Path(__file__).with_name("demo.toml")
 _PACKAGES = ("byzgame", "torch", "numpy", "numba", "scipy", "pandas")
@@ -36,13 +38,21 @@ class PreparedStudy:
 
     @property
     def notes(self) -> list[str]:
-        """How the data was read."""
+        """How the data was read, and what a sweep leaves out."""
         datasets = dict.fromkeys(plan.dataset for plan in self.plans)
-        return [f"{dataset.name}: {'; '.join(dataset.notes)}" for dataset in datasets if dataset.notes]
+        notes = [f"{dataset.name}: {'; '.join(dataset.notes)}" for dataset in datasets if dataset.notes]
+        for plan in self.plans:
+            notes += [f"With {assignments(plan.swept)}, n/a: {why}" for why in plan.not_admitted.values()]
+        return notes + [f"With {assignments(swept)}, n/a: no rule admits it." for swept in self._left_out]
+
+    @property
+    def _left_out(self) -> list[dict[str, Any]]:
+        planned = [plan.swept for plan in self.plans]
+        return [swept for swept, _, _ in sweep_points(self.study) if swept not in planned]
 
     def record(self, device: str, defenses: list[list[Defense]]) -> Record:
         points = [plan.describe(trained) for plan, trained in zip(self.plans, defenses, strict=True)]
-        return Record(self.command, self.study.model_dump(), versions(), device, points)
+        return Record(self.command, self.study.model_dump(), versions(), device, points, self._left_out)
 
 
 def versions() -> dict[str, str]:

@@ -16,7 +16,8 @@ def pilot_for_grid(point: Point, trainings: pd.DataFrame, within: float) -> Pilo
 def pilot_for_winner(point: Point, trainings: pd.DataFrame, within: float) -> Pilot:
     """Only the winner's worst loss is, so an attack that falls far short of the worst may stay rough."""
     impact = Impact(point, trainings)
-    losses = impact.cells.set_index(["rule", "attack"])["loss"].loc[point.winner]
-    widths = within + (losses.max() - losses) / 2
-    needed = seeds_for(widths, impact.deviations.loc[point.winner], len(point.seeds))
+    cells = impact.cells.loc[impact.cells["rule"] == point.winner]
+    cells = cells.join(impact.deviations.rename("deviation"), on=["rule", "attack"])
+    widths = within + (cells["loss"].max() - cells["loss"]) / 2
+    needed = seeds_for(widths, cells["deviation"], len(point.seeds))
     return Pilot(within, point.seeds, int(needed.max()))

@@ -9,6 +9,7 @@ from statistics import fmean
 import pandas as pd
 
 from ...analysis.results.backdoor import SuccessRates
+from ...analysis.results.impact import Impact
 from ...analysis.results.matrix import SUCCESS, Matrix
 from ...analysis.results.record import (
     BASELINE,
@@ -28,6 +29,7 @@ from ..execution.cells import Cell, Trial
 from ..planning.plan import PointPlan
 from ..planning.prepare import PreparedStudy
 from .backdoors import by_success, success_equilibrium, success_game
+from .breaking_point import next_count, stress_of, under_stress
 from .decisions import with_responses_judged, with_winner
 from .defenses import candidate_defenses, impact_defense, next_response, root_twins, saved_defense
 from .pilot import pilot_for_grid, pilot_for_winner
@@ -63,15 +65,17 @@ class DefenseSearch:
         fixed = plan.study.feedback.listed or prepared.command != "run"
         method: Search = "listed" if fixed else "exhaustive" if exhaustive else "race"
         self.point = replace(plan.describe([]), search=method)
-        # The runs that only chose a rate are in no table.
         self.cells: dict[str, Cell] = {}
-        self.rate_cells: dict[str, Cell] = {}
+        # The runs that only chose a rate, or sought the breaking point, are in no table.
+        self.side_cells: dict[str, Cell] = {}
 
     def stages(self) -> Iterator[Stage]:
         yield from self._choose_study_rate()
         yield from self.at_known_rate()
         if self.repeats_on_fresh_seeds and self._set_pilot_aside():
             yield from self.at_known_rate()
+        if self.plan.study.feedback.breaking_point and not self.repeats_on_fresh_seeds:
+            yield from self._find_breaking_point()
         if rate := self.point.winner and self.point.rate_of(self.point.winner):
             self.point = replace(self.point, server=at_rate(self.trials[0], rate).setting.deployed_server())
         kept = [(cell, self._results.model_file(cell)) for cell in self.cells.values() if cell.keeps_model]
@@ -242,7 +246,7 @@ class DefenseSearch:
             for each in searches
             for cell in each.cells
         ]
-        self.rate_cells |= {cell.key: cell for cell in cells}
+        self.side_cells |= {cell.key: cell for cell in cells}
         yield Stage(title, cells)
         point = self.plan.yardstick.sign * self.plan.yardstick.point
         judged = [trial for search in searches for trial in search.judge(self._merit, point)]
@@ -271,6 +275,23 @@ class DefenseSearch:
             yield self._stage(
                 title, self.training_cells(trials, [(twin, winner.rule) for twin in twins.values()])
             )
+
+    def _find_breaking_point(self) -> Iterator[Stage]:
+        """These runs are in no table, since each number of attackers is a setting of its own."""
+        winner = next((each for each in self.point.defenses if each.rule == self.point.winner), None)
+        trials = self.fresh_trials() if self.point.fresh_seeds else self.trials
+        reported = Impact(self.point, self._table("training", "trainings"), self.point.fresh_seeds)
+        while winner and (byzantine := next_count(self.point)) is not None:
+            defense = under_stress(self.point, winner, reported, byzantine)
+            stressed = [replace(each, setting=replace(each.setting, byzantine=byzantine)) for each in trials]
+            cells = [
+                replace(each, keeps_model=False) for each in self.training_cells(stressed, grid_of([defense]))
+            ]
+            self.side_cells |= {cell.key: cell for cell in cells}
+            yield Stage(f"Finding the breaking point, with {count(byzantine, 'attacker')}", cells)
+            trainings = self._results.tables(((0, cell) for cell in cells), ["trainings"])["trainings"]
+            stress = stress_of(self.point, defense, trainings, byzantine)
+            self.point = replace(self.point, stresses=[*self.point.stresses, stress])
 
     def fresh_trials(self) -> list[Trial]:
         """Until a pilot has decided how many there are, the most that there may be."""

@@ -13,6 +13,7 @@ from matplotlib.text import Text
 from byzgame.analysis.figures.canvas import render, wrap
 from byzgame.analysis.figures.game import heat_map, mix_figure
 from byzgame.analysis.figures.sweep import sweep_figures, sweep_tables
+from byzgame.analysis.report import publication
 from byzgame.analysis.report import study_report as report
 from byzgame.analysis.report.export import to_csv, to_latex
 from byzgame.analysis.results.wording import number, percent
@@ -67,7 +68,8 @@ def test_long_names_neither_overlap_nor_are_cut_off(make_run, monkeypatch):
     )
     swept = sweep_figures(run.outcomes, sweep_tables(run.outcomes))
     figures = report.point_figures(run.outcomes[0]) | {name: figure for name, (figure, _) in swept.items()}
-    assert len(figures) == 10
+    figures["worst-loss"] = publication.worst_loss_figure(publication.worst_losses(run), run)[0]
+    assert len(figures) == 12
     for name, figure in figures.items():
         assert overlapping_texts(figure, monkeypatch) == [], name
         image = imread(io.BytesIO(render(figure)["png"]))
@@ -113,7 +115,7 @@ def test_the_page_is_self_contained_and_names_stay_text(make_run):
     files = files_of(make_run([[4, 1], [1, 2]], losses_of(rules), rules=rules, seeds=[0]))
     page = files["report.html"].decode()
     sources = re.findall(r'(?:src|href)="(.{14})', page)
-    assert sources == ["data:image/png"] * 7
+    assert sources == ["data:image/png"] * 8
     assert not re.search(r"<script|<link|@import|url\(", page)
     assert "<h1>Deploy <code>&lt;script&gt;" in page
     assert "one seed, so no interval" in page
@@ -121,7 +123,7 @@ def test_the_page_is_self_contained_and_names_stay_text(make_run):
     assert HOSTILE in pd.read_csv(io.BytesIO(files["tables/alpha.csv"]))
     assert r"\textless{}script\textgreater{}\$\textbackslash{}bad" in files["tables/alpha.tex"].decode()
     assert json.loads(files["summary.json"])["worst_impact_interval"] == [None, None]
-    assert sum(content.startswith(b"%PDF") for content in files.values()) == 7
+    assert sum(content.startswith(b"%PDF") for content in files.values()) == 8
 
 
 def test_a_sweep_gets_its_figures_and_a_report_for_each_point(make_run, blank_figures):

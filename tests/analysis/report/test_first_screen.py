@@ -1,0 +1,142 @@
+"""What a report says first, and the tables that it offers for print."""
+
+import html
+import io
+import json
+import re
+import shutil
+import subprocess
+import warnings
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+
+from byzgame.analysis.figures.canvas import render
+from byzgame.analysis.report import answers, explanations, findings, study_report
+from byzgame.analysis.report.export import to_latex
+from byzgame.analysis.results.record import Defense
+from byzgame.simulate import Attack, Rule, parse_rule
+
+LOSSES = {
+    "median": {"none": ([1, 1, 1], 1), "alie": ([2, 4, 6], 2), "she(median)": ([3, 3, 3], 3)},
+    "krum": {"none": ([0, 0, 0], 0), "alie": ([9, 9, 9], 9), "she(krum)": ([9, 9, None], 9)},
+}
+SCRIPTS = ("中位数", "медиана", "الوسيط", "माध्यिका", "médiane_😀")
+
+
+def files_of(run):
+    return next(study_report.report_files(run))
+
+
+@pytest.fixture
+def confirmed(make_run):
+    """The median loses 4 points on the seeds that chose it, and 6.5 on fresh ones."""
+    run = make_run([[1, 2], [2, 1]], LOSSES, rules=tuple(LOSSES))
+    fresh = run.trainings.query("rule != 'krum'")
+    fresh = fresh.assign(
+        seed=fresh["seed"] + 10,
+        test_score=fresh["test_score"] - 0.035 * fresh["attack"].isin(["she(median)"]),
+    )
+    record = replace(run.record, points=[replace(run.record.points[0], fresh_seeds=[10, 11, 12])])
+    return replace(run, record=record, trainings=pd.concat([run.trainings, fresh]))
+
+
+def test_the_first_screen_the_first_chart_and_the_summary_give_one_figure(confirmed, blank_figures):
+    files, figures = files_of(confirmed), study_report.point_figures(confirmed.outcomes[0])
+    summary, page = json.loads(files["summary.json"]), files["report.html"].decode()
+    worst, calm, low, high = re.search(
+        r"cost up to ([\d.]+) points.*?interval ([\d.]+) to ([\d.]+).*?no attack it cost ([\d.]+)", page
+    ).group(1, 4, 2, 3)
+    assert (worst, calm) == ("6.5", "1.0")
+    expected = [summary["worst_impact"], summary["unattacked_loss"], *summary["worst_impact_interval"]]
+    assert list(map(float, (worst, calm, low, high))) == pytest.approx(expected, abs=0.05)
+
+    assert re.search(r'<img [^>]*alt="([^"]*)', page)[1].startswith("Each defence")
+    ax = figures["impact"].axes[0]
+    assert [text.get_text() for text in ax.texts] == [
+        *("Recommended", f"median: {worst}"),
+        *("Stopped early: no better in the contest, perhaps far worse", "krum: at least 9.0"),
+    ]
+    drawn = [line.get_xdata()[0] for line in ax.lines[:2]] + list(ax.collections[0].get_segments()[0][:, 0])
+    assert drawn == pytest.approx(expected)
+    assert worst in [text.get_text() for text in figures["impact-grid"].axes[0].texts]
+    assert f'<td class="name">median</td><td>{worst}</td>' in page
+
+
+def test_four_answers_come_first_then_a_picture_then_the_code(confirmed, blank_figures):
+    page = files_of(confirmed)["report.html"].decode()
+    parts = re.findall(r"<h2>[^<]*|<img|<pre>", page)
+    assert [part[:8] for part in parts[:7]] == ["<h2>What"] * 4 + ["<img", "<h2>How ", "<pre>"]
+    assert all(heading.endswith("?") for heading in re.findall(r"<h[23]>([^<]*)", page))
+    text = html.unescape(re.sub(r"<[^>]+>", "", page))
+    for method in ("median", "krum", "she", "alie"):
+        assert text.count(explanations.explanation(method).replace("`", "")) == 1
+
+
+def test_every_built_in_method_is_explained_and_its_server_function_is_known():
+    for family, lines in ((Rule, explanations.RULES), (Attack, explanations.ATTACKS)):
+        own = {name for name, each in family.registry.items() if each.__module__.startswith("byzgame.")}
+        assert set(lines) == {name for name in own if "user_function" not in family.registry[name].__module__}
+    inputs = {"class_train_fn": "class_roots", "root_train_fn": "root", "root_loss_fn": "root_loss"}
+    for key, needed in inputs.items():
+        declared = {name for name in explanations.RULES if needed in Rule.registry[name].SERVER_INPUTS}
+        assert declared == set(explanations.SERVER_FUNCTIONS[key]) - {"hedge"}
+
+
+def test_names_are_taken_apart_as_the_parser_does():
+    name = "mix(ls(median, radius='median'), hedge(rfa, multi_krum(m=9), score='loss'), p=[0.75, 0.25])"
+    assert explanations.methods_in(name) == list(
+        dict.fromkeys(part.name for part in parse_rule(name).parts())
+    )
+
+
+@pytest.mark.parametrize(
+    ("rule", "wanted"), [("deskew(median)", "class_train_fn"), ("mine", "load_plugins(")]
+)
+def test_the_code_asks_for_what_the_rule_needs(rule, wanted):
+    code = answers.deployment(Defense("rule", rule, rule, {rule: 1.0}, []))
+    compile(code, "report", "exec")
+    assert wanted in code
+
+
+def test_a_headline_leaves_out_a_sliver(make_run):
+    outcome = make_run([[1e11, 1], [0.5, 2]], rules=("mean", "median")).outcomes[0]
+    assert 0 < outcome.game.support["mean"] < 1e-9
+    assert findings.headline(outcome) == "Best on α: `median`"
+
+
+def test_the_table_for_print_has_deviations_and_the_best_in_bold(confirmed, blank_figures):
+    files = files_of(confirmed)
+    table = pd.read_csv(io.BytesIO(files["tables/rule-by-attack.csv"]), index_col="rule")
+    # The baseline's seeds reach 90, 80 and 85, so the median's reach 88, 76 and 79.
+    assert table.loc["median", "alie"] == "81.0 ± 6.2"
+    assert table.loc["krum", "she(this defence)"] == "–"
+    median, krum = files["tables/rule-by-attack.tex"].decode().splitlines()[4:6]
+    assert median.startswith(r"median & 84.0 $\pm$ 5.0 & \textbf{81.0 $\pm$ 6.2} & 82.0")
+    assert krum.startswith(r"krum & \textbf{85.0 $\pm$ 5.0} & 76.0")
+
+
+def test_names_in_any_script_are_drawn_and_stay_whole_in_the_page(make_run):
+    run = make_run([[1] * 5] * 5, dict.fromkeys(SCRIPTS, LOSSES["median"]), rules=SCRIPTS)
+    figure = study_report.point_figures(run.outcomes[0])["impact"]
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        render(figure)
+    labels = [text.get_text() for text in figure.axes[0].texts]
+    assert {"ZhongWeiShu: 4.0", "медиана: 4.0"} <= set(labels)
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_every_latex_table_compiles(confirmed, blank_figures, tmp_path):
+    tables = [text.decode() for path, text in files_of(confirmed).items() if path.endswith(".tex")]
+    odd = [*SCRIPTS, "[a] *b* $&%#_{}~^\\<>|\t", "".join(map(chr, range(0x20, 0x250))), "α ∞ − – ± ≥ “x” ∘"]
+    tables.append(to_latex(pd.DataFrame({"name": odd})))
+    body = "\n\n".join(tables)
+    (tmp_path / "all.tex").write_text(
+        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}", "utf-8"
+    )
+    done = subprocess.run(
+        ["pdflatex", "-halt-on-error", "all.tex"], cwd=tmp_path, capture_output=True, stdin=subprocess.DEVNULL
+    )
+    assert done.returncode == 0, done.stdout[-2000:]
