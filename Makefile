@@ -3,12 +3,12 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 DEVELOPING := .venv/developing
 
-.PHONY: demo test lint bench gpu-check
+.PHONY: demo test lint docs bench gpu-check
 
 demo: $(INSTALLED)
 	$(BIN)/byzgame run --out runs/demo
 
-test: lint
+test: lint docs
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 lint: $(DEVELOPING)
@@ -16,6 +16,9 @@ lint: $(DEVELOPING)
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright
 	$(BIN)/lint-imports
+
+docs: $(DEVELOPING)
+	$(BIN)/mkdocs build
 
 bench: $(DEVELOPING)
 	$(BIN)/python benchmarks/speed.py

@@ -1,11 +1,13 @@
 """The examples in the README and the docs run, each page from top to bottom in an empty folder."""
 
 import doctest
+import importlib
 import re
 import shlex
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -42,6 +44,7 @@ def test_examples_run(page, tmp_path, monkeypatch, blank_figures):
         if titled := re.match(r"# (\S+\.(?:toml|py))\n", code):
             file = titled[1]
         if file:
+            Path(file).parent.mkdir(exist_ok=True)
             Path(file).write_text(code, "utf-8")
         elif language == "python":
             exec(compile(code, str(page), "exec"), names)
@@ -50,6 +53,35 @@ def test_examples_run(page, tmp_path, monkeypatch, blank_figures):
         elif language == "console":
             for line in re.findall(r"^\$ (byzgame\b.*)", code, re.MULTILINE):
                 run_command(line, monkeypatch)
+    if page.name == "own-table.md":
+        deploy_the_tutorials_app(tmp_path, monkeypatch)
+
+
+def deploy_the_tutorials_app(home, monkeypatch):
+    """Its server and clients exchange real Flower messages in this process, and one hospital lies."""
+    monkeypatch.syspath_prepend(home)
+    for name in ("_task_id", "_run_id", "_node_id"):
+        monkeypatch.setattr(f"flwr.supercore.task_identity.TaskIdentity.{name}", 1)
+    client, server, task = (
+        importlib.import_module(f"my_app.{name}") for name in ("client", "server", "task")
+    )
+
+    def answer(message):
+        node = message.metadata.dst_node_id
+        reply = client.train(message, SimpleNamespace(node_config={"data": f"sites/hospital-{node}.csv"}))
+        if node == 8:
+            state = reply.content["arrays"].to_torch_state_dict()
+            reply.content["arrays"] = task.ArrayRecord({key: -50 * value for key, value in state.items()})
+        return reply
+
+    grid = SimpleNamespace(
+        get_node_ids=lambda: range(9), send_and_receive=lambda messages, **_: list(map(answer, messages))
+    )
+    task.torch.manual_seed(0)
+    server.main(grid, SimpleNamespace(run_config={"home": str(home), "nodes": 9, "rounds": 10}))
+    model, (inputs, labels) = task.build(), task.load("patients.csv")
+    model.load_state_dict(task.torch.load("model.pt", weights_only=True))
+    assert (model(inputs).argmax(1) == labels).float().mean() > 0.85
 
 
 @pytest.mark.parametrize(
