@@ -18,7 +18,7 @@ from ..rules.step import ServerStep
 from .inclusion import shares_of_weight
 
 
-class Outcome(NamedTuple):
+class Served(NamedTuple):
     """There is no `aggregate` if every update was dropped. `shares` has one for each of the `senders`."""
 
     attack_memory: Memory
@@ -46,7 +46,7 @@ class Exchange:
         attack_memory: Memory,
         rule_memory: Memory,
         forgery: Forgery | None = None,
-    ) -> Outcome | None:
+    ) -> Served | None:
         """None if the honest updates are not finite. The `forgery` is made here, unless it is given."""
         h, lone_attackers = self.n - round.honest.shape[0], None
         if h == self.n:
@@ -68,13 +68,13 @@ class Exchange:
 
     def serve(
         self, scene: Scene, forgery: Forgery, rule_memory: Memory, lone_attackers: np.ndarray | None = None
-    ) -> Outcome:
+    ) -> Served:
         updates = self._received(scene, forgery, lone_attackers)
         if not updates.n:
-            return Outcome(forgery.memory, rule_memory, updates.dropped)
+            return Served(forgery.memory, rule_memory, updates.dropped)
         step = ServerStep(self.rule, updates, scene.context("server", memories=rule_memory))
         aggregate, shares = step.aggregate, shares_of_weight(step) if self.measures_shares else None
-        return Outcome(forgery.memory, step.memories, updates.dropped, aggregate, updates.clients, shares)
+        return Served(forgery.memory, step.memories, updates.dropped, aggregate, updates.clients, shares)
 
     def _received(self, scene: Scene, forgery: Forgery, lone_attackers: np.ndarray | None) -> Updates:
         if lone_attackers is not None:

@@ -18,7 +18,7 @@ from ..models.saved import model_file
 from ..rules import Rule
 from ..rules.base import RootLoss, ServerModel
 from .clients import Clients
-from .exchange import Exchange, Outcome
+from .exchange import Exchange, Served
 from .federation import Federation
 from .foresight import Foresight
 from .inclusion import Inclusion
@@ -108,11 +108,11 @@ class Training:
         round, poisoning = self.round_of(members, rows, self._root_data), self.clients.poisoning
         return replace(round, poisoned={poisoning: round.own}) if poisoning else round
 
-    def play(self, round: Round, forgery: Forgery | None = None) -> Outcome | None:
+    def play(self, round: Round, forgery: Forgery | None = None) -> Served | None:
         stream, memories = self.federation.stream.child("round", self.round), self.memories
         return self.exchange.play(round, stream, memories["attack"], memories["rule"], forgery)
 
-    def end_round(self, round: Round, outcome: Outcome | None) -> None:
+    def end_round(self, round: Round, outcome: Served | None) -> None:
         """With no outcome, the run has diverged."""
         if outcome is None:
             self._diverged = True
@@ -171,7 +171,7 @@ class Training:
             federation.network, self._setting, federation.task.harm, *now, inputs, labels, stream
         )
 
-    def _advance(self, outcome: Outcome) -> None:
+    def _advance(self, outcome: Served) -> None:
         self._dropped += outcome.dropped
         self.memories |= {"attack": outcome.attack_memory, "rule": outcome.rule_memory}
         if outcome.aggregate is None:

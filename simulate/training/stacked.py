@@ -23,7 +23,7 @@ from ..core.stacking import RunsDiffer, across_runs, holds
 from ..core.streams import Stream
 from ..geometry.class_roots import ClassRoots
 from ..geometry.updates import finite
-from .exchange import Exchange, Outcome
+from .exchange import Exchange, Served
 from .foresight import Foresight, foresee_together
 from .run import Training
 
@@ -47,7 +47,7 @@ def finish_together(runs: Sequence[Training], members: Sequence[np.ndarray], row
         done = _played(own_runs[0].exchange, rounds, tensors) if len(stack) >= _FEWEST_RUNS else None
         for place, (run, round) in enumerate(zip(own_runs, rounds, strict=True)):
             own = done[place] if done else None
-            run.end_round(round, own if isinstance(own, Outcome) else run.play(round, own))
+            run.end_round(round, own if isinstance(own, Served) else run.play(round, own))
 
 
 def _likeness(run: Training, round: Round, tensors: Tensors) -> Hashable:
@@ -87,7 +87,7 @@ def _root_view(tensors: Memory) -> RootView:
 
 def _played(
     exchange: Exchange, rounds: Sequence[Round], tensors: Sequence[Tensors]
-) -> list[Outcome | Forgery] | None:
+) -> list[Served | Forgery] | None:
     """Each run's outcome. If only the attack could be stacked, its forgery; and None if it could not."""
     stacks = {
         part: {key: torch.stack([each[part][key] for each in tensors]) for key in own}
@@ -135,11 +135,11 @@ def _play(exchange: Exchange, rounds: Sequence[Round], own: Tensors) -> Tensors:
     return {"attack": forgery.memory, "forged": _present({"weights": forgery.weights, "rows": forgery.rows})}
 
 
-def _result(round: Round, done: Tensors) -> Outcome | Forgery:
+def _result(round: Round, done: Tensors) -> Served | Forgery:
     if "forged" in done:
         return Forgery(**done["forged"], memory=done["attack"])
     assert round.seating
-    return Outcome(done["attack"], done["rule"], 0, senders=round.seating.clients, **done["served"])
+    return Served(done["attack"], done["rule"], 0, senders=round.seating.clients, **done["served"])
 
 
 @contextmanager

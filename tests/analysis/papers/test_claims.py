@@ -61,8 +61,12 @@ def test_the_seeds_that_an_unclear_case_needs_mostly_decide_it(mean, bar):
     random = np.random.default_rng(0)
     pilot = mean + 8 * stats.zscore(random.normal(size=30), ddof=1)
     needed = int(claim({"case": pilot}, ">", bar).cases()["seeds_needed"].item())
-    again = claim(dict(enumerate(random.normal(mean, 8, (200, needed)))), ">", bar).cases()
-    assert 0.75 < (again["verdict"] != "unclear").mean() < 0.97
+
+    def decided(seeds):
+        again = claim(dict(enumerate(random.normal(mean, 8, (200, seeds)))), ">", bar).cases()
+        return (again["verdict"] != "unclear").mean()
+
+    assert decided(needed // 4) < 0.5 < 0.75 < decided(needed)
 
 
 def test_a_choice_is_not_judged_on_the_seed_that_made_it():

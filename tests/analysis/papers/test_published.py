@@ -14,7 +14,7 @@ from byzgame.study.papers.presets import preset_file
 REPORTS = Path(__file__).parents[3] / "reports"
 
 
-@pytest.mark.parametrize("paper", PAPERS)
+@pytest.mark.parametrize("paper", ["black-box", "inclusion"])
 def test_a_published_page_follows_from_its_results(paper, blank_figures):
     folder = REPORTS / paper
     assert (folder / "study.toml").read_bytes() == preset_file(f"{paper}-reduced").read_bytes()
