@@ -114,13 +114,11 @@ def _ahead(search: DefenseSearch, probe: "_Probe") -> list[Cell]:
     defenses = point.defenses or candidate_defenses(search.plan, probe.matrix())
     # The last candidate stands in for the winner.
     again = defenses if search.repeats_on_fresh_seeds else defenses[-1:]
-    if point.pilot:
-        again = []
     return [
         *(search.payoff_cells(point.attacks, attacked=True) if point.search != "listed" else []),
         *(cell for each in search.rate_searches(defenses) for cell in each.cells),
         *search.training_cells(search.trials, grid_of(defenses)),
-        *search.training_cells(search.fresh_trials() if again else [], grid_of(again)),
+        *search.training_cells([] if point.pilot else search.fresh_trials(), grid_of(again)),
     ]
 
 

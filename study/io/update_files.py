@@ -153,7 +153,8 @@ def _npz(file: Path) -> Rounds:
     with zipfile.ZipFile(file) as archive:
         if any(name.endswith(".pkl") for name in archive.namelist()):
             raise ValueError(f"it is a pickle, {_NO_PICKLES}.")
-        for name in sorted(set(archive.namelist()) - {names_member(archive)}, key=_natural):
+        names = names_member(archive)
+        for name in sorted((each for each in archive.namelist() if each != names), key=_natural):
             with archive.open(name) as stream:
                 yield from _numpy_rounds(stream, f"[{name.removesuffix('.npy')!r}]")
 

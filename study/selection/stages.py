@@ -252,8 +252,16 @@ class DefenseSearch:
         judged = [trial for search in searches for trial in search.judge(self._merit, point)]
         self.point = replace(self.point, rate_trials=[*self.point.rate_trials, *judged])
 
+    @property
+    def _winner(self) -> Defense | None:
+        return next((each for each in self.point.defenses if each.rule == self.point.winner), None)
+
+    @property
+    def _reported_trials(self) -> list[Trial]:
+        return self.fresh_trials() if self.point.fresh_seeds else self.trials
+
     def _confirm(self) -> Iterator[Stage]:
-        winner = [each for each in self.point.defenses if each.rule == self.point.winner]
+        winner = self._winner
         if winner and (within := self.plan.study.precision.within):
             if self.point.search == "listed":
                 return
@@ -261,16 +269,16 @@ class DefenseSearch:
             self.point = replace(self.point, pilot=pilot)
         if winner and (trials := self.fresh_trials()):
             self.point = replace(self.point, fresh_seeds=[trial.seed for trial in trials])
-            yield self._stage("Confirming on fresh seeds", self.training_cells(trials, grid_of(winner[:1])))
+            yield self._stage("Confirming on fresh seeds", self.training_cells(trials, grid_of([winner])))
 
     def _reverse_root_knowledge(self) -> Iterator[Stage]:
         """Train a winner that uses root data under the assumption that the study did not make."""
         if self.plan.study.feedback.listed:  # A list of attacks promises exactly that grid.
             return
-        winner = next((each for each in self.point.defenses if each.rule == self.point.winner), None)
+        winner = self._winner
         if winner and (twins := root_twins(winner, self.plan.setting.knows_root)):
             self.point = replace(self.point, root_twins=twins)
-            trials = self.fresh_trials() if self.point.fresh_seeds else self.trials
+            trials = self._reported_trials
             title = f"Trying the winner with the root data {'secret' if self.point.knows_root else 'known'}"
             yield self._stage(
                 title, self.training_cells(trials, [(twin, winner.rule) for twin in twins.values()])
@@ -278,8 +286,8 @@ class DefenseSearch:
 
     def _find_breaking_point(self) -> Iterator[Stage]:
         """These runs are in no table, since each number of attackers is a setting of its own."""
-        winner = next((each for each in self.point.defenses if each.rule == self.point.winner), None)
-        trials = self.fresh_trials() if self.point.fresh_seeds else self.trials
+        winner = self._winner
+        trials = self._reported_trials
         reported = Impact(self.point, self._table("training", "trainings"), self.point.fresh_seeds)
         while winner and (byzantine := next_count(self.point)) is not None:
             defense = under_stress(self.point, winner, reported, byzantine)
