@@ -17,8 +17,6 @@ from .feedback import FeedbackTable, PayoffOptions, StudyTable
 
 MAX_FILE_BYTES = 1_000_000
 MAX_SEEDS = 10_000
-# A pilot may be calm by chance, so a study that asks for a precision runs at least this many fresh seeds.
-FEWEST_SEEDS = 8
 MAX_BATCH_SIZE = 100_000
 MAX_IMAGE_SIZE = 4_096
 MAX_TOKENS = 100_000
@@ -111,10 +109,12 @@ class PrecisionTable(StudyTable):
     """With no `within`, the study runs the seeds that it lists."""
 
     within: Annotated[float, Field(gt=0)] | None = None
+    # A pilot may be calm by chance. If one run in ten is wrecked, 30 seeds show one in 96% of studies.
+    fewest_seeds: Annotated[int, Field(ge=2, le=MAX_SEEDS)] = 30
     most_seeds: Annotated[int, Field(ge=2, le=MAX_SEEDS)] = 100
 
     def fresh_seeds(self, needed: int) -> int:
-        return min(max(needed, FEWEST_SEEDS), self.most_seeds)
+        return min(max(needed, self.fewest_seeds), self.most_seeds)
 
 
 class Study(StudyTable):
