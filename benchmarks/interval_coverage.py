@@ -12,7 +12,7 @@ from byzgame.analysis.results.intervals import assured_mean, mean_intervals, see
 from byzgame.study.planning.study_file import PrecisionTable
 
 STUDIES, FIXED, PILOT = 4000, 24, 5
-PRECISION = PrecisionTable(within=2.0)
+PRECISION, WARY = PrecisionTable(within=2.0), PrecisionTable(within=2.0, fewest_seeds=100)
 REAL_RUNS = Path(__file__).parents[1] / "reports/black-box/results/runs.parquet"
 random = np.random.default_rng(0)
 
@@ -43,12 +43,13 @@ def row(name, truth, draw):
     fixed = draw((STUDIES, FIXED))
     low, high = stats.ttest_1samp(fixed, 0, axis=1).confidence_interval()
     needed = seeds_for(PRECISION.within, draw((STUDIES, PILOT)).std(1, ddof=1), PILOT)
-    fresh = [draw(PRECISION.fresh_seeds(int(each))) for each in needed]
+    fresh, more = ([draw(asked.fresh_seeds(int(each))) for each in needed] for asked in (PRECISION, WARY))
     return {
         "loss": name,
         f"Student's, {FIXED} seeds": f"{((low <= truth) & (truth <= high)).mean():.1%}",
         f"ours, {FIXED} seeds": covered(truth, fixed),
         "ours, after a pilot": covered(truth, fresh),
+        f"ours, {WARY.fewest_seeds} seeds": covered(truth, more),
         "the ceiling, after a pilot": f"{np.mean([assured_mean(each, 100) >= truth for each in fresh]):.1%}",
         "seeds, on average": f"{np.mean(list(map(len, fresh))):.0f}",
     }

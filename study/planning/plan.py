@@ -206,7 +206,7 @@ def _plan(
 def _check_precision(study: Study, seeds: list[int]) -> None:
     if study.precision.within is None:
         if study.precision != PrecisionTable():
-            raise ValueError("precision.most_seeds needs precision.within, the precision to aim for")
+            raise ValueError("[precision] needs precision.within, the precision to aim for")
     elif len(seeds) < 2:
         raise ValueError("precision.within needs 2 or more seeds, whose spread decides how many more are run")
     elif study.feedback.fresh_seeds is not None:

@@ -28,7 +28,7 @@ def test_a_listed_grid_is_measured_again_on_as_many_seeds_as_the_pilot_calls_for
     )
     deviation = accuracy.sub(accuracy["fedavg", "none"], axis=0).std().max()
     within = float(stats.t.ppf(0.975, 2) * deviation / math.sqrt(10.5))
-    compute(LISTED | {"precision": {"within": within}})
+    compute(LISTED | {"precision": {"within": within, "fewest_seeds": 2}})
     run = load_run(tmp_path / "run")
     assert run.summary["seeds_needed"] == 11
     assert run.summary["reported_seeds"] == list(FRESH[:11])
@@ -52,9 +52,9 @@ def test_a_race_confirms_its_winner_and_says_if_the_most_seeds_fell_short(comput
     assert not computed
 
 
-def test_a_loose_precision_still_gets_eight_seeds_and_no_warning(compute):
+def test_a_loose_precision_still_gets_thirty_seeds_and_no_warning(compute):
     summary = compute(LISTED | {"precision": {"within": 1000}}).summary
-    assert summary["reported_seeds"] == list(FRESH[:8])
+    assert summary["reported_seeds"] == list(FRESH[:30])
     assert not any("precision" in each for each in summary["warnings"])
 
 
