@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator, LogLocator, NullFormatter
 
 from ..results.impact import Impact, is_baseline
 from ..results.record import NO_ATTACK
@@ -39,6 +39,10 @@ def agreement_figure(
             places = (alpha[shown], drawn["impact"][shown])
             ax.plot(*places, marker, color=colour, ms=4, alpha=0.75, clip_on=False, label=label)
     ax.set_xscale("log")
+    low, high = ax.get_xlim()
+    if high < 100 * low:
+        # So short an axis may hold no power of ten.
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
     ax.xaxis.set_minor_formatter(NullFormatter())
     ax.set_xlabel("α", fontsize=FONT_SIZE)

@@ -105,9 +105,9 @@ def worst_losses(run: Run) -> pd.DataFrame | None:
 
 
 def _worst_loss(outcome: Outcome | None, label: str) -> tuple[float, str]:
-    rule = outcome and next((each.rule for each in outcome.point.defenses if each.label == label), None)
-    if not (outcome and rule):
+    if outcome is None or label in outcome.point.not_admitted:
         return math.nan, NOT_ADMITTED
+    rule = next((each.rule for each in outcome.point.defenses if each.label == label), None)
     if rule not in outcome.standings.index:
         return math.nan, "–"
     row = outcome.standings.loc[[rule]].iloc[0]
@@ -127,6 +127,7 @@ def worst_loss_figure(cells: pd.DataFrame, run: Run) -> tuple[Figure, str]:
     down = ", ".join(key.rpartition(".")[2] for key in others)
     caption = (
         f"The {yardstick.loss_name} at worst, for each defence in each setting. ≥ marks a defence that was "
-        "stopped early, whose worst case may be far higher. n/a marks a setting that it does not admit."
+        "stopped early, whose worst case may be far higher. n/a marks a setting that it does not admit, "
+        "and a dash one in which it was not trained."
     )
     return loss_maps(cells, across.rpartition(".")[2], down, yardstick), caption

@@ -177,7 +177,9 @@ def test_a_folder_of_other_files_is_refused(tmp_path):
 def test_a_precision_measures_each_figure_on_fresh_seeds(tmp_path, blank_figures):
     text = TINY.replace("seeds = 2", "seeds = 2\nprecision = { within = 0.001, most_seeds = 3 }")
     text = text.replace('figure-1 = [["median", "alpha_b"]]', 'figure-2 = [["median", "rough"]]')
-    run_text(text + "[parts.rough]\nprecision = { within = 1000, fewest_seeds = 8, most_seeds = 50 }", tmp_path)
+    run_text(
+        text + "[parts.rough]\nprecision = { within = 1000, fewest_seeds = 8, most_seeds = 50 }", tmp_path
+    )
     seeds = pd.read_parquet(tmp_path / "out/results/runs.parquet").groupby("figure")["seed"]
     assert seeds.nunique().to_dict() == {"table-1": 3, "figure-2": 8}
     assert (seeds.min() == 1_000_000).all()

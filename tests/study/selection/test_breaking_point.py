@@ -67,3 +67,11 @@ def test_a_rule_sits_out_the_points_of_a_sweep_that_it_does_not_admit(
     assert len(load_run(tmp_path / "run").record.points) == 2 * len(rules)
     with pytest.raises(ValueError, match="with byzantine = 2: bulyan needs at least"):
         compute(study | {"rules": ["bulyan"], "sweep": {"byzantine": [2, 3]}})
+
+
+def test_a_rule_that_a_point_does_not_list_is_not_called_inadmissible(compute, tmp_path, blank_figures):
+    study = STUDY | {"seeds": 1, "attacks": ["none"], "training": {"rounds": 2}}
+    study |= {"feedback": {"attacks": ["ipm"], "mixes": []}, "sweep": {"rules": [["median"], ["trmean"]]}}
+    compute(study, report=True)
+    table = pd.read_csv(tmp_path / "run/tables/sweep-worst-loss.csv", keep_default_na=False, dtype=str)
+    assert (table.set_index("defense") == "–").to_numpy().tolist() == [[False, True], [True, False]]
