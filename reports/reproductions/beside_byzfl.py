@@ -5,6 +5,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import torch
 from joblib import Parallel, delayed
@@ -37,6 +38,8 @@ ATTACKS = {
     "ipm(epsilon=2)": ("InnerProductManipulation", {"tau": 2.0}),
     "ipm(epsilon=1)": ("SignFlipping", {}),
 }
+# ByzFL as it comes, and with one and then both of the things that we do otherwise.
+PEERS = {"byzfl": (), "byzfl_our_start": ("start",), "byzfl_our_batches": ("start", "batches")}
 
 
 @cache
@@ -51,10 +54,11 @@ def in_byzgame(trial: Federation, rule: str, attack: str) -> float:
     return 100 * run.result().curve["test_accuracy"].iloc[-1]
 
 
-def in_byzfl(trial: Federation, rule: str, attack: str, our_start: bool) -> float:
+def in_byzfl(trial: Federation, rule: str, attack: str, ours: tuple[str, ...]) -> float:
     """ByzFL's own clients, attacker and server, on our shards and from our first model.
 
-    With `our_start`, each client's momentum starts at its first gradient, as ours does, and not at zero.
+    With our "start", each client's momentum starts at its first gradient, and not at zero.
+    With our "batches", it trains on the very samples that our client draws.
     """
     sys.path.insert(0, str(HERE.parents[1] / "benchmarks"))
     from peers import byzfl
@@ -68,6 +72,9 @@ def in_byzfl(trial: Federation, rule: str, attack: str, our_start: bool) -> floa
     client |= {"momentum": setting.momentum, "store_per_client_metrics": False}
     shards = (TensorDataset(inputs[shard], labels[shard]) for shard in trial.shards[: trial.honest])
     loaders = (DataLoader(shard, setting.batch_size, shuffle=True) for shard in shards)
+    if "batches" in ours:
+        drawn = [trial.batch(np.arange(trial.honest), number, 0) for number in range(setting.rounds)]
+        loaders = (DataLoader([(x[own], y[own]) for x, y in drawn], None) for own in range(trial.honest))
     clients = [framework.Client(shared | client | {"training_dataloader": each}) for each in loaders]
 
     def with_f(name: str) -> dict[str, object]:
@@ -85,7 +92,7 @@ def in_byzfl(trial: Federation, rule: str, attack: str, our_start: bool) -> floa
         for each in clients:
             each.set_model_state(server.get_dict_parameters())
             each.compute_gradients()
-            if our_start and number == 0:
+            if "start" in ours and number == 0:
                 each.momentum_gradient.copy_(each.get_flat_gradients())
         honest = [each.get_flat_gradients_with_momentum() for each in clients]
         server.update_model_with_gradients(honest + attacker.apply_attack(honest))
@@ -97,17 +104,19 @@ def measure(seed: int) -> list[dict[str, object]]:
     trial, rows = Federation(plan().dataset, plan().setting, seed), []
     for rule, attack in itertools.product(RULES, ATTACKS):
         row = {"rule": rule, "attack": attack, "seed": seed, "byzgame": in_byzgame(trial, rule, attack)}
-        for column, our_start in (("byzfl", False), ("byzfl_our_start", True)):
+        for column, ours in PEERS.items():
             torch.manual_seed(seed)
-            row[column] = in_byzfl(trial, rule, attack, our_start)
+            row[column] = in_byzfl(trial, rule, attack, ours)
         rows.append(row)
     return rows
 
 
 def summary(runs: pd.DataFrame) -> pd.DataFrame:
-    keys = ["rule", "attack"]
-    table = runs.groupby(keys, sort=False)[["byzgame", "byzfl", "byzfl_our_start"]].mean()
-    for peer in ("byzfl", "byzfl_our_start"):
+    keys, trainers = ["rule", "attack"], ["byzgame", *PEERS]
+    overall = runs.groupby("seed")[trainers].mean().assign(rule="all", attack="all")
+    runs = pd.concat([runs, overall])
+    table = runs.groupby(keys, sort=False)[trainers].mean()
+    for peer in PEERS:
         gaps = mean_intervals(runs.assign(gap=runs["byzgame"] - runs[peer]), keys, "gap")
         table = table.join(gaps[["mean", "low", "high"]].add_prefix(f"over_{peer}_"))
     return table.reset_index()

@@ -12,17 +12,20 @@ from byzgame.analysis.papers.results import TABLES, PaperResults
 from byzgame.study.papers.presets import preset_file
 
 REPORTS = Path(__file__).parents[3] / "reports"
+REDUCED = ["black-box", "inclusion", "reproductions/bucketing"]
 
 
-@pytest.mark.parametrize("paper", ["black-box", "inclusion"])
-def test_a_published_page_follows_from_its_results(paper, blank_figures):
-    folder = REPORTS / paper
-    assert (folder / "study.toml").read_bytes() == preset_file(f"{paper}-reduced").read_bytes()
-    tables = {name: pd.read_parquet(folder / f"results/{name}.parquet") for name in TABLES}
+@pytest.mark.parametrize("name", REDUCED)
+def test_a_published_page_follows_from_its_results(name, blank_figures):
+    folder = REPORTS / name
+    paper = folder.name
+    tables = {table: pd.read_parquet(folder / f"results/{table}.parquet") for table in TABLES}
     contents = paper_contents(PaperResults(paper, **tables))
     assert {path.stem for path in folder.glob("figures/*.pdf")} == set(contents.figures)
     claims = contents.tables["claims"]
-    assert set(claims["figure"]) == set(PAPERS[paper].figures)
-    page = (folder / "README.md").read_text("utf-8")
+    if name in REDUCED:
+        assert (folder / "study.toml").read_bytes() == preset_file(f"{paper}-reduced").read_bytes()
+        assert set(claims["figure"]) == set(PAPERS[paper].figures)
+    page = (REPORTS / name.split("/")[0] / "README.md").read_text("utf-8")
     for row in readable(claims).itertuples(index=False):
         assert f"| {' | '.join(row)} |" in page.replace("**", "")

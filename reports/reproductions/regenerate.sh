@@ -1,0 +1,7 @@
+#!/bin/sh
+# Measures everything in this report again, and writes it over the files here.
+set -e
+cd "$(dirname "$0")"
+python beside_byzfl.py
+byzgame run bucketing/study.toml --out bucketing --device cpu
+python authors_rules.py
