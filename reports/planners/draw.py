@@ -86,8 +86,8 @@ def theorem(runs: pd.DataFrame) -> None:
 
 def inclusion(runs: pd.DataFrame) -> None:
     measures = {
-        "inclusion: rare class accuracy with no attack, %": ("none", "rare_accuracy"),
-        "price: points lost to lookahead": ("lookahead", "loss"),
+        "rare class with no attack, % right": ("none", "rare_accuracy"),
+        "points lost to lookahead": ("lookahead", "loss"),
     }
     runs = runs.loc[runs["rule"] != "fedavg"]
     long = pd.concat(
@@ -104,4 +104,6 @@ def inclusion(runs: pd.DataFrame) -> None:
     )
     panels = Panels(table, "measure", "base", (3.4, 2.4))
     draw_intervals(panels, table, "x", "line")
+    for row, top in zip(panels.axes, (100, 50), strict=True):
+        row[0].set_ylim(-0.04 * top, top)
     (HERE / "inclusion.png").write_bytes(render(panels.finish("$α_b$"))["png"])
