@@ -1,6 +1,8 @@
 """RFA and Krum as the bucketing paper's code defines them, in our reduced table: python authors_rules.py"""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
@@ -16,7 +18,7 @@ HERE = Path(__file__).resolve().parent
 SEEDS = 3
 
 
-def rfa_from_zero(updates):
+def rfa_from_zero(updates: torch.Tensor) -> torch.Tensor:
     """The centre is kept as weights on the updates, which spares a pass over them in each step."""
     gram, weights = updates @ updates.T, torch.zeros(len(updates))
     for _ in range(8):
@@ -26,7 +28,7 @@ def rfa_from_zero(updates):
     return weights @ updates
 
 
-def krum_by_fourth_powers(updates, f):
+def krum_by_fourth_powers(updates: torch.Tensor, f: int) -> torch.Tensor:
     gram = updates @ updates.T
     squares = gram.diagonal() + gram.diagonal()[:, None] - 2 * gram
     # The first of each sorted row is the update's distance from itself.
@@ -34,7 +36,7 @@ def krum_by_fourth_powers(updates, f):
     return updates[nearest.square().sum(1).argmin()]
 
 
-def measure(study, rule, seed):
+def measure(study: dict[str, Any], rule: Callable[..., torch.Tensor], seed: int) -> tuple[str, str, float]:
     torch.set_num_threads(1)
     plan = make_plans(parse_study(study), HERE)[0]
     run = Training(Federation(plan.dataset, plan.setting, seed), rule, study["feedback"]["attacks"][0])
