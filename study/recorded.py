@@ -9,8 +9,9 @@ import torch
 
 from ..analysis.results.caveats import flagged_clients
 from ..analysis.results.matrix import Matrix
-from ..analysis.results.record import COLUMNS, Point, Record, table_of, with_alpha_within_f
+from ..analysis.results.record import Point, Record
 from ..analysis.results.run import Run
+from ..analysis.results.schema import COLUMNS, table_of, with_alpha_within_f
 from ..analysis.results.wording import count
 from ..simulate import Attack, Rule, parse_attack, parse_rule
 from ..simulate.attacks.scene import Round

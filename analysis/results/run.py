@@ -12,7 +12,8 @@ from .caveats import warnings
 from .formats import STRATEGY_FORMAT, STRATEGY_FORMAT_WITH_SERVER, SUMMARY_FORMAT
 from .impact import Impact
 from .matrix import UNIFORM, Game, Matrix
-from .record import COLUMNS, Defense, Point, Record, grid_of, table_of
+from .record import Defense, Point, Record, grid_of
+from .schema import COLUMNS, table_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from ...analysis.results.record import COLUMNS, measured_columns, table_of, with_scores
+from ...analysis.results.schema import COLUMNS, measured_columns, table_of, with_scores
 from ...simulate import Attack
 from ...simulate.training.lockstep import shares_network_across_seeds
 from ..planning.plan import PointPlan

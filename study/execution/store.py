@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import TypeAdapter
 
-from ...analysis.results.record import measured_columns, with_alpha_within_f, with_scores
+from ...analysis.results.schema import measured_columns, with_alpha_within_f, with_scores
 from ..io.files import write_atomically
 from .cells import Cell, Result
 from .tasks import COUNTS, State

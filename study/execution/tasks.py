@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from ...analysis.results.record import measured_columns
+from ...analysis.results.schema import measured_columns
 from ...simulate.attacks import parse_attack
 from ...simulate.attacks.scene import Round
 from ...simulate.core.devices import out_of_device_memory

@@ -10,16 +10,9 @@ import filelock
 import pandas as pd
 from pydantic import TypeAdapter, ValidationError
 
-from ...analysis.results.record import (
-    COLUMNS,
-    Command,
-    Point,
-    Record,
-    table_of,
-    with_alpha_within_f,
-    with_scores,
-)
+from ...analysis.results.record import Command, Point, Record
 from ...analysis.results.run import Run
+from ...analysis.results.schema import COLUMNS, table_of, with_alpha_within_f, with_scores
 from .files import PARTIAL, holds, write_atomically
 from .manifest import AGAIN, LOCK, Manifest
 

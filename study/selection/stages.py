@@ -21,8 +21,8 @@ from ...analysis.results.record import (
     Pair,
     Search,
     grid_of,
-    with_scores,
 )
+from ...analysis.results.schema import with_scores
 from ...analysis.results.wording import count
 from ..execution.cell_results import CellResults
 from ..execution.cells import Cell, Trial

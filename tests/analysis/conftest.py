@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from byzgame.analysis.results.record import Column, Defense, Point, Record, table_of
+from byzgame.analysis.results.record import Column, Defense, Point, Record
 from byzgame.analysis.results.run import Run
+from byzgame.analysis.results.schema import table_of
 from byzgame.study.stored import from_format_1
 
 SEEDS = [0, 1, 2]

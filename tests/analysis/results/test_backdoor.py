@@ -7,7 +7,8 @@ import pytest
 
 from byzgame.analysis.report.findings import finding, headline
 from byzgame.analysis.results.backdoor import SuccessRates
-from byzgame.analysis.results.record import BackdoorRecord, table_of
+from byzgame.analysis.results.record import BackdoorRecord
+from byzgame.analysis.results.schema import table_of
 from byzgame.study.selection.backdoors import success_equilibrium
 from byzgame.study.selection.decisions import with_verdicts, with_winner
 

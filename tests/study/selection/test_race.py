@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from byzgame.analysis.results.matrix import Matrix
-from byzgame.analysis.results.record import Column, Defense, Point, table_of
+from byzgame.analysis.results.record import Column, Defense, Point
+from byzgame.analysis.results.schema import table_of
 from byzgame.study.selection.race import Race
 
 
