@@ -13,9 +13,10 @@ from byzgame.study.papers.presets import preset_file
 
 REPORTS = Path(__file__).parents[3] / "reports"
 REDUCED = ["black-box", "inclusion", "reproductions/bucketing"]
+FULL_RESOLUTION = ["full-resolution/black-box", "full-resolution/inclusion"]
 
 
-@pytest.mark.parametrize("name", REDUCED)
+@pytest.mark.parametrize("name", REDUCED + FULL_RESOLUTION)
 def test_a_published_page_follows_from_its_results(name, blank_figures):
     folder = REPORTS / name
     paper = folder.name
