@@ -32,5 +32,9 @@ class Stream:
     def numpy(self) -> np.random.Generator:
         return np.random.default_rng(self._key(16))
 
+    def keys(self, count: int) -> np.ndarray:
+        """Whole numbers of 62 random bits. The first ones are the same however many are drawn."""
+        return self.numpy().integers(1 << 62, size=count)
+
     def torch(self, device: torch.device) -> torch.Generator:
         return torch.Generator(device).manual_seed(self._key(8))

@@ -2,7 +2,6 @@
 
 import warnings
 from contextlib import ExitStack
-from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +11,7 @@ from ..core.seeding import seeded
 from ..core.streams import Stream
 from ..data.task import Loss
 from .closed_form import Views
+from .dropout import KeyedDropout
 from .outputs import logits_of
 
 # Clients share a pass up to this many numbers in their gradients and activations. Past its cache, a CPU
@@ -26,7 +26,8 @@ KNOWN_OBSTACLE = "_byzgame_obstacle"
 class Autograd:
     """`example` is a batch of inputs on the CPU, on which the module is tried before it moves to `device`.
 
-    `obstacle` says why clients cannot share a pass, if so. `random` is whether the module draws numbers.
+    `obstacle` says why clients cannot share a pass, if so. `random` is whether the module draws numbers, and
+    `keyed` whether all that it draws are dropout's masks, which then come from each client's key.
     """
 
     def __init__(self, module: nn.Module, device: torch.device, example: Tensor, loss: Loss) -> None:
@@ -41,7 +42,14 @@ class Autograd:
             self._activations = self._count_activations(views, example) // len(example)
             self.random = not torch.equal(before, torch.get_rng_state())
             self.obstacle = vars(module).get(KNOWN_OBSTACLE) or self._try_together(views, example, loss)
+            self.keyed = self.random and not self.obstacle and self._draws_only_masks(views, example)
         module.to(device)
+
+    def _draws_only_masks(self, views: Views, example: Tensor) -> bool:
+        before, buffers = torch.get_rng_state(), dict(self._module.named_buffers())
+        self.buffers_after(views, buffers, example, torch.tensor(0))
+        self.outputs(views | copied(buffers), example.clone())
+        return torch.equal(before, torch.get_rng_state())
 
     def _count_activations(self, views: Views, example: Tensor) -> int:
         sizes = [example.numel()]
@@ -78,9 +86,15 @@ class Autograd:
         state |= {alias: state[name] for alias, name in self._aliases.items() if name in state}
         return logits_of(functional_call(self._module, state, (inputs,), tie_weights=False))
 
-    def buffers_after(self, views: Views, buffers: Views, inputs: Tensor) -> Views:
+    def _in_training(self, state: Views, inputs: Tensor, key: Tensor | None = None) -> Tensor:
+        if key is None:
+            return self.outputs(state, inputs, training=True)
+        with KeyedDropout(key):
+            return self.outputs(state, inputs, training=True)
+
+    def buffers_after(self, views: Views, buffers: Views, inputs: Tensor, key: Tensor | None = None) -> Views:
         state = views | copied(buffers)
-        self.outputs(state, inputs.clone(), training=True)
+        self._in_training(state, inputs.clone(), key)
         return {name: state[name] for name in buffers}
 
     def blend_gradients(
@@ -92,8 +106,10 @@ class Autograd:
         loss: Loss,
         rows: Views,
         keep: float,
+        keys: Tensor | None = None,
     ) -> None:
-        """The views are shared, or have a row for each client. Clients work on copies of the buffers."""
+        """Views and buffers are shared, or have a row for each client. Clients change copies of buffers."""
+        shapes = {name: (len(inputs), *each.shape) for name, each in self._module.named_buffers()}
         budget = _CPU_NUMBERS_AT_ONCE if inputs.device == _CPU else _GPU_NUMBERS_AT_ONCE
         size = (
             1 if self.obstacle else max(1, budget // (self._parameters + labels.shape[1] * self._activations))
@@ -101,19 +117,29 @@ class Autograd:
         for start in range(0, len(inputs), size):
             group = start if size == 1 else slice(start, start + size)
             own = {name: view.expand_as(rows[name])[group] for name, view in views.items()}
-            gradients = self.gradients(own, buffers, inputs[group], labels[group], loss)
+            held = {name: each.expand(shapes[name])[group] for name, each in buffers.items()}
+            own_keys = None if keys is None else keys[group]
+            gradients = self.gradients(own, held, inputs[group], labels[group], loss, own_keys)
             for row, gradient in zip(rows.values(), gradients, strict=True):
                 row[group].lerp_(gradient.to_dense(), 1 - keep)
 
     def gradients(
-        self, views: Views, buffers: Views, inputs: Tensor, labels: Tensor, loss: Loss
+        self,
+        views: Views,
+        buffers: Views,
+        inputs: Tensor,
+        labels: Tensor,
+        loss: Loss,
+        keys: Tensor | None = None,
     ) -> tuple[Tensor, ...]:
         """Of one client, or of several if the views, inputs and labels have a first axis for them."""
-        clients, forward = labels.shape[:-1], partial(self.outputs, training=True)
+        clients, forward = labels.shape[:-1], self._in_training
+        shapes = {name: clients + each.shape for name, each in self._module.named_buffers()}
         leaves = {name: view.detach().requires_grad_() for name, view in views.items()}
-        state = leaves | copied({name: each.expand(clients + each.shape) for name, each in buffers.items()})
+        state = leaves | copied({name: each.expand(shapes[name]) for name, each in buffers.items()})
+        given = (state, inputs.clone(), *(() if keys is None else (keys,)))
         with torch.enable_grad():
-            outputs = (vmap(forward, randomness="different") if clients else forward)(state, inputs.clone())
+            outputs = (vmap(forward, randomness="different") if clients else forward)(*given)
             # No client's loss depends on another's weights, so the sum's gradient holds each one's own.
             total = loss.of_samples(outputs, labels).mean() * clients.numel()
         return torch.autograd.grad(total, list(leaves.values()), materialize_grads=True)

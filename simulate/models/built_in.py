@@ -119,6 +119,7 @@ class LeNet5(Stack, name="lenet5"):
 class ConvNet(Stack, name="convnet"):
     """FederatedScope's convnet2, with two convolutions: 6.6 million parameters on FEMNIST."""
 
+    REVISION = 2
     NEEDS_IMAGES = True
 
     hidden: Count = 2048
@@ -138,6 +139,7 @@ class ConvNet(Stack, name="convnet"):
 class BucketingNet(Stack, name="bucketing_net"):
     """The bucketing paper's network, with two convolutions: 1,199,882 parameters on 28 × 28 images."""
 
+    REVISION = 2
     # Half of He's variance, which is nearer to the small weights that the paper starts from.
     _gain_of = "linear"
     NEEDS_IMAGES = True
@@ -157,6 +159,7 @@ class BucketingNet(Stack, name="bucketing_net"):
 class AlexNet(Stack, name="alexnet"):
     """AlexNet with 3 × 3 filters, for 32 × 32 images: 4.4 million parameters."""
 
+    REVISION = 2
     # Half of He's variance. Pooling and dropout enlarge the signal, and the first steps would overshoot.
     _gain_of = "linear"
     NEEDS_IMAGES = True

@@ -1,9 +1,12 @@
 """A torch module as a function of one flat vector of its trained parameters."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
+from torch.func import functional_call, vmap
 
+from ..core.fixed import across_runs, shapes_are_fixed
 from ..core.repeatable import changed
 from ..core.seeding import seeded
 from ..core.streams import Stream
@@ -18,7 +21,8 @@ class Network:
     """Plain stacks of layers are differentiated by formula. Any other module goes through autograd.
 
     Frozen parameters stay in the module. Buffers, such as BatchNorm's statistics, are passed beside the
-    vector, and default to the initial ones. Dropout and the like draw from `noise`.
+    vector, and default to the initial ones. What a module draws in training follows from `keys`, which
+    hold a whole number for each client.
     `example` is a batch of inputs on the CPU.
     """
 
@@ -46,6 +50,29 @@ class Network:
         return isinstance(self._path, ClosedForm) or not (self.buffers or self._path.random)
 
     @property
+    def random(self) -> bool:
+        """Whether training draws numbers, and so needs keys."""
+        return isinstance(self._path, Autograd) and self._path.random
+
+    @property
+    def run_by_run(self) -> str | None:
+        """Why runs of this model cannot share a batch, if so."""
+        if isinstance(self._path, Autograd) and self._path.random and not self._path.keyed:
+            return self.obstacle or "it draws random numbers other than dropout's"
+        return self.obstacle
+
+    def _drawing(self, keys: Tensor | None) -> tuple[Tensor | None, AbstractContextManager[None]]:
+        """The keys for dropout, or else torch's own generator, seeded."""
+        assert isinstance(self._path, Autograd)
+        if self._path.keyed and keys is not None:
+            return keys, nullcontext()
+        return None, self._seeded(_EVALUATION if keys is None else Stream((int(keys.flatten()[0]),)))
+
+    def _seeded(self, stream: Stream) -> AbstractContextManager[None]:
+        # A model that shares a batch of runs draws nothing from torch.
+        return nullcontext() if shapes_are_fixed() else seeded(stream, self.initial.device)
+
+    @property
     def shapes(self) -> tuple[tuple[int, ...], ...]:
         """Those of the trained parameters, in the vector's order."""
         return tuple(tuple(shape) for shape in self._shapes.values() if shape.numel())
@@ -59,8 +86,11 @@ class Network:
         self, parameters: Tensor, inputs: Tensor, labels: Tensor, buffers: Views | None = None
     ) -> Tensor:
         """The mean loss of each row of `parameters` on the same samples; infinite if it is not a number."""
-        if isinstance(path := self._path, ClosedForm):
-            blocks = parameters.split(max(1, 4096 // len(inputs)))
+        blocks = parameters.split(max(1, 4096 // len(inputs)))
+        if shapes_are_fixed():
+            together = vmap(lambda row: self.differentiable_outputs(row, inputs, buffers or self.buffers))
+            outputs = torch.cat([together(rows) for rows in blocks])
+        elif isinstance(path := self._path, ClosedForm):
             outputs = torch.cat(
                 [path.outputs(rows, inputs.expand(len(rows), *inputs.shape)) for rows in blocks]
             )
@@ -76,7 +106,7 @@ class Network:
         state = self.named(parameters) | copied(buffers or self.buffers)
         # Even chunks: a last one of a single sample would trip a model that calls squeeze().
         chunks = inputs.tensor_split(-(-len(inputs) // 128))
-        with seeded(_EVALUATION, inputs.device):
+        with self._seeded(_EVALUATION):
             return torch.cat([path.outputs(state, chunk.clone()) for chunk in chunks])
 
     def differentiable_outputs(self, parameters: Tensor, inputs: Tensor, buffers: Views) -> Tensor:
@@ -87,11 +117,39 @@ class Network:
         with changed(torch.backends.cudnn, "enabled", False):
             return self.outputs(parameters, inputs, buffers)
 
-    def buffers_after(self, parameters: Tensor, inputs: Tensor, buffers: Views, noise: Stream) -> Views:
+    def buffers_after(self, parameters: Tensor, inputs: Tensor, buffers: Views, key: Tensor | None) -> Views:
         """New buffers, as a training step on these inputs would leave them."""
         assert isinstance(self._path, Autograd)
-        with seeded(noise, inputs.device):
-            return self._path.buffers_after(self.named(parameters), buffers, inputs)
+        key, generator = self._drawing(key)
+        with generator:
+            return self._path.buffers_after(self.named(parameters), buffers, inputs, key)
+
+    def gradients(
+        self, parameters: Tensor, inputs: Tensor, labels: Tensor, buffers: Views, keys: Tensor | None
+    ) -> Tensor:
+        """Each client's gradient, as a new row. In a batch of runs, all runs' clients share the pass."""
+        if shapes_are_fixed():
+            return across_runs(self._gradients_of_runs, parameters, inputs, labels, buffers, keys)
+        rows = parameters.new_zeros(len(inputs), parameters.shape[-1])
+        self.blend_gradients(parameters, inputs, labels, rows, 0.0, buffers, keys)
+        return rows
+
+    def _gradients_of_runs(
+        self, parameters: Tensor, inputs: Tensor, labels: Tensor, buffers: Views, keys: Tensor | None
+    ) -> Tensor:
+        runs, clients = inputs.shape[:2]
+
+        def for_each_client(each: Tensor) -> Tensor:
+            return each[:, None].expand(runs, clients, *each.shape[1:]).flatten(0, 1)
+
+        models = for_each_client(parameters) if parameters.ndim == 2 else parameters.flatten(0, 1)
+        held, rows = (
+            {name: for_each_client(each) for name, each in buffers.items()},
+            models.new_zeros(models.shape),
+        )
+        batches, keys = (inputs.flatten(0, 1), labels.flatten(0, 1)), None if keys is None else keys.flatten()
+        self.blend_gradients(models, *batches, rows, 0.0, held, keys)
+        return rows.unflatten(0, (runs, clients))
 
     def blend_gradients(
         self,
@@ -101,7 +159,7 @@ class Network:
         into: Tensor,
         keep: float,
         buffers: Views | None = None,
-        noise: Stream = _EVALUATION,
+        keys: Tensor | None = None,
         loss: Loss | None = None,
     ) -> None:
         """Set each client's row of `into` to keep · row + (1 − keep) · its gradient.
@@ -114,7 +172,7 @@ class Network:
         if isinstance(self._path, ClosedForm):
             self._path.blend_gradients(parameters, inputs, labels, loss, into, keep)
             return
-        with seeded(noise, inputs.device):
-            self._path.blend_gradients(
-                self.named(parameters), buffers or self.buffers, inputs, labels, loss, self.named(into), keep
-            )
+        keys, generator = self._drawing(keys)
+        with generator:
+            views, rows = self.named(parameters), self.named(into)
+            self._path.blend_gradients(views, buffers or self.buffers, inputs, labels, loss, rows, keep, keys)

@@ -98,6 +98,7 @@ class UserModel(Model):
     """
 
     name = "user_model"
+    REVISION = 2
 
     def __init__(
         self,

@@ -82,8 +82,8 @@ class Clients:
         federation = self._federation
         rows = models.new_zeros(len(members), federation.parameters) if into is None else into
         batch = federation.batch(members, round, step, self.poisoning)
-        noise = federation.stream.child("noise", round, step, *members[:1].tolist())
-        federation.network.blend_gradients(models, *batch, rows, keep, buffers, noise)
+        keys = federation.keys(federation.stream.child("noise", round, step), members)
+        federation.network.blend_gradients(models, *batch, rows, keep, buffers, keys)
         if self._setting.weight_decay:
             rows.add_(models, alpha=(1 - keep) * self._setting.weight_decay)
         return rows

@@ -191,5 +191,11 @@ class Federation:
         for step in range(self.setting.local_steps or 1):
             stream = self.stream.child("buffers", round, step)
             index = self.data.tensor(stream.numpy().integers(len(inputs), size=self.setting.batch_size))
-            buffers = self.network.buffers_after(parameters, inputs[index], buffers, stream)
+            key = self.keys(stream.child("key"), np.array(0))
+            buffers = self.network.buffers_after(parameters, inputs[index], buffers, key)
         return buffers
+
+    def keys(self, stream: Stream, members: np.ndarray) -> Tensor | None:
+        if not self.network.random:
+            return None
+        return self.data.tensor(stream.keys(members.max(initial=0) + 1)[members])

@@ -123,6 +123,7 @@ def _slopes(views: Sequence[Foresight], means: Tensor, biases: Tensor, horizon: 
     setting, network, started = _smoothed(first.setting), first.network, np.ones(len(views), dtype=bool)
     algorithm, optimizer = setting.client_algorithm, setting.server_optimizer
     nudge = WIDE_NUDGE if len(algorithm.first_kept(means[0], setting.momentum)) else NARROW_NUDGE
+    keys = torch.as_tensor(first.stream.keys(len(views)), device=means.device) if network.random else None
     own = [(view.inputs, view.labels) for view in views]
 
     def on_a_batch(loss: Loss, decay: float, pools: list[Labelled] = own) -> Callable[[Tensor], Tensor]:
@@ -131,7 +132,7 @@ def _slopes(views: Sequence[Foresight], means: Tensor, biases: Tensor, horizon: 
 
         def gradient_at(models: Tensor) -> Tensor:
             rows = torch.zeros_like(models)
-            network.blend_gradients(models, inputs, labels, rows, 0.0, first.buffers, first.stream, loss)
+            network.blend_gradients(models, inputs, labels, rows, 0.0, first.buffers, keys, loss)
             return rows.add_(models, alpha=decay) if decay else rows
 
         return gradient_at

@@ -108,7 +108,7 @@ class Planting:
 
     def _gradients(self, models: Tensor, inputs: Tensor, labels: Tensor, step: int) -> Tensor:
         rows, decay = models.new_zeros(len(inputs), models.shape[-1]), self.federation.setting.weight_decay
-        noise = self.now.stream.child("planting", step)
+        noise = self.federation.keys(self.now.stream.child("planting", step), np.arange(len(inputs)))
         self.now.network.blend_gradients(models, inputs, labels, rows, 0.0, self.now.buffers, noise)
         return rows.add_(models, alpha=decay) if decay else rows
 

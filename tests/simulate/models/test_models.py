@@ -210,7 +210,9 @@ def test_each_client_and_round_has_its_own_dropout_mask(numbers_at_once, monkeyp
     network = Network(nn.Sequential(nn.Dropout(0.5), nn.Linear(200, 2, bias=False)), CPU, inputs[0])
     for round in (0, 1, 0):
         rows = torch.zeros(3, 400)
-        network.blend_gradients(network.initial, inputs, labels, rows, 0.0, noise=Stream((round,)))
+        network.blend_gradients(
+            network.initial, inputs, labels, rows, 0.0, keys=torch.tensor(Stream((round,)).keys(len(rows)))
+        )
         masks |= set(map(tuple, (rows == 0).tolist()))
     assert len(masks) == 6
     assert np.mean(list(masks)) == pytest.approx(0.5, abs=0.06)
