@@ -66,6 +66,18 @@ def row_of(_: Any, rows: Any, extra: Any, i: Any) -> Any:
     return (result(rows, extra, types.int64), emit) if alike else None
 
 
+@intrinsic
+def stretch(_: Any, array: Any, start: Any, length: Any) -> Any:
+    """As `row`, of `length` neighbouring values of an array that is addressed as if flat."""
+    result = types.Array(array.dtype, 1, "C")
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        return _array(context, builder, result, builder.gep(data, [arguments[1]]), [arguments[2]])
+
+    return (result(array, types.int64, types.int64), emit) if array.layout == "C" else None
+
+
 def _zeros(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     kind, shape = signature.return_type, list(arguments[:-1])
     size = _item_bytes(context, kind)

@@ -5,17 +5,18 @@ parameters, and the number of units below it. A client's `values` are a row of s
 samples fill the vector lanes and the weights are read as they lie. On the way back, signals replace them.
 """
 
-import math
-
 import numpy as np
 
-from ._arrays import zeros
-from ._jit import Array, inlined, parallel, prange
+from ._arrays import Array, row, stretch, zeros
+from ._jit import inlined, parallel, prange
+from ._lanes import LANES, absolute, exponential, filled, if_less, load, store, total_of
 from ._products import multiply, transpose
-from ._simd import STRIP
+from ._simd import STRIP, prefetch
 
 # Forward to the `ends`; forward, the slope of a loss on the softmax, and back; or back from slopes in `ends`.
 FORWARD, BOTH, BACK = range(3)
+# So much of a sample is fetched a step ahead. The processor finds the rest of a longer one by itself.
+_FETCHED = 64
 
 
 @inlined
@@ -29,37 +30,44 @@ def _forward(layers: Array, model: Array, inputs: Array, batch: int, values: Arr
             multiply(model, weights, values, below, values, (own, batch), (units, width, batch), nothing)
         else:
             for first in range(0, batch, STRIP):
-                count = min(STRIP, batch - first)
+                count = STRIP if first + STRIP < batch else batch - first
                 transpose(inputs, (first * width, width), spare, (zero, count), (count, width))
                 sides = units, width, count
                 multiply(model, weights, spare, (zero, count), values, (first, batch), sides, nothing)
         floor = np.float32(-np.inf if k == len(layers) - 1 else 0)
-        for unit in range(units):
-            shift = model[bias + unit]
-            for s in range(batch):
-                at = np.uint64(own + unit * batch + s)
-                value = values[at] + shift
-                values[at] = floor if value < floor else value
+        for s in range(0, batch, LANES):
+            for unit in range(units):
+                samples = stretch(values, own + unit * batch, batch)
+                value = load(samples, s) + model[bias + unit]
+                store(samples, s, if_less(value, floor, floor, value))
 
 
 @inlined
-def _softmax_slopes(
-    logits: Array, classes: int, batch: int, labels: Array, weights: Array, by_chance: bool
-) -> None:
+def _softmax_slopes(logits: Array, labels: Array, weights: Array, by_chance: bool, spare: Array) -> None:
+    classes, batch = len(weights), len(labels)
+    nothing, half, one = np.float32(0), np.float32(0.5), np.float32(1)
+    truths = stretch(spare, 0, batch)
     for s in range(batch):
-        top, total, true = logits[s], np.float32(0), labels[s] * batch + s
+        truths[s] = labels[s]
+    for s in range(0, batch, LANES):
+        top, truth = filled(np.float32(-np.inf)), load(truths, s)
+        total = chance = factor = filled(nothing)
         for c in range(classes):
-            top = max(top, logits[np.uint64(c * batch + s)])
+            logit = load(stretch(logits, c * batch, batch), s)
+            top = if_less(top, logit, logit, top)
         for c in range(classes):
-            at = np.uint64(c * batch + s)
-            logits[at] = math.exp(logits[at] - top)
-            total += logits[at]
-        chance = logits[true] / total
-        factor = weights[labels[s]] * (chance if by_chance else np.float32(1))
-        share = factor / total
+            samples, gap = stretch(logits, c * batch, batch), absolute(truth - np.float32(c))
+            odds = exponential(load(samples, s) - top)
+            store(samples, s, odds)
+            total += odds
+            chance, factor = if_less(gap, half, odds, chance), if_less(gap, half, weights[c], factor)
+        chance = chance / total
+        if by_chance:
+            factor = factor * chance
+        share, of_truth = factor / total, factor * (chance - one)
         for c in range(classes):
-            logits[np.uint64(c * batch + s)] *= share
-        logits[true] = factor * (chance - np.float32(1))
+            samples, gap = stretch(logits, c * batch, batch), absolute(truth - np.float32(c))
+            store(samples, s, if_less(gap, half, of_truth, load(samples, s) * share))
 
 
 @inlined
@@ -70,7 +78,7 @@ def _back(
     batch: int,
     values: Array,
     spare: Array,
-    row: Array,
+    sums: Array,
     keep: float,
     upstream: Array,
 ) -> None:
@@ -79,18 +87,21 @@ def _back(
         width, units, weight, bias = layers[k, 0], layers[k, 1], layers[k, 2], layers[k, 3]
         own = layers[k, 4] * batch
         below, signals = own - width * batch, (own, batch, one)
-        spare[0] = 1
-        multiply(values, signals, spare, (zero, zero), row, (bias, one), (units, batch, one), keep)
+        for unit in range(units):
+            total = filled(nothing)
+            for s in range(0, batch, LANES):
+                total += load(stretch(values, own + unit * batch, batch), s)
+            sums[bias + unit] = total_of(total) + (keep * sums[bias + unit] if keep else nothing)
         if k:
             transpose(values, (below, batch), spare, (zero, width), (width, batch))
         before = spare if k else inputs
-        multiply(values, signals, before, (zero, width), row, (weight, width), (units, batch, width), keep)
+        multiply(values, signals, before, (zero, width), sums, (weight, width), (units, batch, width), keep)
         if k or len(upstream):
             out, sides = spare if k else upstream, (width, units, batch)
             multiply(model, (weight, one, width), values, (own, batch), out, (zero, batch), sides, nothing)
-        for i in range(width * batch if k else 0):
-            at, signal = np.uint64(below + i), spare[i]
-            values[at] = signal if values[at] > 0 else nothing
+        hidden = stretch(values, below, width * batch if k else 0)
+        for i in range(0, len(hidden), LANES):
+            store(hidden, i, if_less(nothing, load(hidden, i), load(spare, i), nothing))
 
 
 @parallel
@@ -116,13 +127,13 @@ def passes(
     """
     zero, width, classes, last = np.int64(0), layers[0, 0], layers[-1, 1], layers[-1, 4]
     memory = zeros((last + classes) * batch, inputs)
-    spare, samples = zeros(max(width * STRIP, last * batch), inputs), len(inputs) // width
+    spare, samples = zeros(width * STRIP + (last + 1) * batch, inputs), len(inputs) // width
     for g in prange(clients):
         start = g * batch % samples
-        count = min(batch, samples - start)
-        model, own = models[g % len(models)], inputs[start * width :]
-        values = saved[g] if saved.size else memory
-        logits, end = values[last * count :], (g * batch * classes, classes)
+        count = batch if start + batch < samples else samples - start
+        model, own = row(models, g % len(models)), stretch(inputs, start * width, count * width)
+        values = row(saved, g) if saved.size else memory
+        logits, end = stretch(values, last * count, classes * count), (g * batch * classes, classes)
         if stage == BACK:
             transpose(ends, end, logits, (zero, count), (count, classes))
         else:
@@ -131,5 +142,69 @@ def passes(
             transpose(logits, (zero, count), ends, end, (classes, count))
             continue
         if stage == BOTH:
-            _softmax_slopes(logits, classes, count, labels[start:], weights, by_chance)
-        _back(layers, model, own, count, values, spare, rows[g], keep, upstream[g % len(upstream)])
+            _softmax_slopes(logits, stretch(labels, start, count), weights, by_chance, spare)
+        _back(layers, model, own, count, values, spare, row(rows, g), keep, row(upstream, g % len(upstream)))
+
+
+@inlined
+def _gather(inputs: Array, labels: Array, places: Array, samples: Array, truths: Array) -> None:
+    width = inputs.shape[1]
+    for s in range(len(places)):
+        source, truths[s] = row(inputs, places[s]), labels[places[s]]
+        for j in range(0, width, LANES):
+            # The last lanes step back, since even masked ones would wait for memory past the end.
+            at = width - LANES if j + LANES > width > LANES else j
+            store(stretch(samples, s * width, width), at, load(source, at))
+
+
+@inlined
+def _fetch(inputs: Array, labels: Array, places: Array, quarter: int) -> None:
+    """Start to load a quarter of these samples. All at once, they would fill the processor's queue."""
+    for s in range(quarter, len(places), 4):
+        prefetch(row(inputs, places[s]), 0, _FETCHED)
+        prefetch(labels, places[s], 1)
+
+
+@parallel
+def descend(
+    layers: Array,
+    model: Array,
+    inputs: Array,
+    labels: Array,
+    places: Array,
+    weights: Array,
+    by_chance: bool,
+    settings: Array,
+    all_moved: Array,
+) -> None:
+    """Take each client through all its steps of SGD. `settings` are the rate, momentum, decay and pull."""
+    (steps, clients, batch), d = places.shape, len(model)
+    width, classes, last = layers[0, 0], layers[-1, 1], layers[-1, 4]
+    rate, momentum, decay, pull = settings[0], settings[1], settings[2], settings[3]
+    values, spare = zeros((last + classes) * batch, model), zeros(width * STRIP + (last + 1) * batch, model)
+    own, velocity, moved = zeros(d, model), zeros(d, model), zeros(d, model)
+    samples, truths, nothing = zeros(batch * width, model), zeros(batch, labels), np.float32(0)
+    for g in prange(clients):
+        for j in range(0, d, LANES):
+            store(own, j, load(model, j))
+            store(moved, j, filled(nothing))
+        for step in range(steps):
+            following = stretch(places, ((step + (step + 1 < steps)) * clients + g) * batch, batch)
+            _gather(inputs, labels, stretch(places, (step * clients + g) * batch, batch), samples, truths)
+            _fetch(inputs, labels, following, np.int64(0))
+            _forward(layers, own, samples, batch, values, spare)
+            _fetch(inputs, labels, following, np.int64(1))
+            _softmax_slopes(stretch(values, last * batch, classes * batch), truths, weights, by_chance, spare)
+            _fetch(inputs, labels, following, np.int64(2))
+            keep = momentum if step else nothing
+            _back(layers, own, samples, batch, values, spare, velocity, keep, stretch(spare, 0, 0))
+            _fetch(inputs, labels, following, np.int64(3))
+            for j in range(0, d, LANES):
+                so_far = load(moved, j)
+                speed = load(velocity, j) + decay * load(own, j) - pull * so_far
+                so_far += rate * speed
+                store(velocity, j, speed)
+                store(moved, j, so_far)
+                store(own, j, load(model, j) - so_far)
+        for j in range(0, d, LANES):
+            store(row(all_moved, g), j, load(moved, j))

@@ -4,6 +4,7 @@ It has +, −, * and /, with numbers too, and as in NumPy the wider precision wi
 keeps its sums in registers and in a fixed order, and compiles faster than loops that LLVM must vectorise.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -94,6 +95,34 @@ def absolute(_: Any, lanes: Any) -> Any:
 @intrinsic
 def root(_: Any, lanes: Any) -> Any:
     return lanes(lanes), _emitter(lambda builder, x: _call(builder, "sqrt", x.type, x.type, x))
+
+
+@intrinsic
+def exponential(_: Any, lanes: Any) -> Any:
+    """Of float32 values that are at most 0. A result too small to be a normal number is 0."""
+
+    def emit(builder: Any, x: Any) -> Any:
+        def constant(value: float) -> Any:
+            return x.type([value] * LANES)
+
+        def multiply_add(left: Any, right: Any, term: Any) -> Any:
+            return _call(builder, "fmuladd", x.type, x.type, left, right, term)
+
+        # Adding this rounds to a whole number n, and leaves the exponent of 2ⁿ in the last bits.
+        rounder, whole = constant(1.5 * 2**23 + 127), ir.VectorType(_INT32, LANES)
+        shifted = multiply_add(x, constant(1 / math.log(2)), rounder)
+        power = builder.bitcast(builder.shl(builder.bitcast(shifted, whole), whole([23] * LANES)), x.type)
+        # The logarithm of 2 comes in two parts, of which the first has exact multiples.
+        n, rest = builder.fsub(shifted, rounder), x
+        for part in (355 / 512, math.log(2) - 355 / 512):
+            rest = multiply_add(n, constant(-part), rest)
+        series = constant(1 / math.factorial(7))
+        for degree in reversed(range(7)):
+            series = multiply_add(series, rest, constant(1 / math.factorial(degree)))
+        vanishes = builder.fcmp_ordered("<", x, constant(-87.0))
+        return builder.select(vanishes, constant(0.0), builder.fmul(series, power))
+
+    return (lanes(lanes), _emitter(emit)) if lanes.dtype == types.float32 else None
 
 
 @intrinsic

@@ -14,8 +14,8 @@ from ._jit import Array, as_written
 from ._simd import _add_products, _intrinsic, _Memory, _running_sums
 
 _INDEX, _INT32 = ir.IntType(64), ir.IntType(32)
-# Twelve running sums and their operands fill the sixteen vector registers of AVX2.
-_ROWS, _VECTORS = 6, 2
+# Two running sums for each row, and their operands, fill the sixteen vector registers of AVX2.
+_ROWS = 6
 _PAIR, _TRIPLE = types.UniTuple(types.int64, 2), types.UniTuple(types.int64, 3)
 
 
@@ -91,14 +91,14 @@ def _multiply(
         left, right, out = _matrices(context, builder, signature, arguments, 3)
         (height, inner, width), keep = cgutils.unpack_tuple(builder, arguments[6]), arguments[7]
 
-        def tile(factors: list[Any], results: list[Any], at: Any, vectors: int, mask: Any) -> None:
-            columns = range(0, vectors * out.lanes, out.lanes)
-            sums = _running_sums(builder, out.vector, _ROWS, vectors)
-            places = [(row, at, column) for row in results for column in columns]
+        def tile(factors: list[Any], results: list[Any], at: Any, masks: list[Any]) -> None:
+            columns = [(mask, i * out.lanes) for i, mask in enumerate(masks)]
+            sums = _running_sums(builder, out.vector, _ROWS, len(masks))
+            places = [(mask, row, at, column) for row in results for mask, column in columns]
             for place in places:
-                out.prefetch(*place, out.lanes - 1)
+                out.prefetch(*place[1:], out.lanes - 1)
             with cgutils.for_range(builder, inner) as loop:
-                values = [right.load(mask, right.row(loop.index), at, column) for column in columns]
+                values = [right.load(mask, right.row(loop.index), at, column) for mask, column in columns]
                 along = builder.mul(loop.index, left.other_steps[0])
                 for row, totals in zip(factors, sums, strict=True):
                     _add_products(builder, totals, left.memory.splat(along, row), values)
@@ -106,20 +106,22 @@ def _multiply(
             # Everything is read before anything is written, since the last row may come several times.
             with builder.if_then(builder.fcmp_unordered("!=", keep, keep.type(0))):
                 for total, place in totals:
-                    _add_products(
-                        builder, [total], _splat(builder, keep, out.lanes), [out.load(mask, *place)]
-                    )
+                    _add_products(builder, [total], _splat(builder, keep, out.lanes), [out.load(*place)])
             for total, place in totals:
-                out.store(builder.load(total), mask, *place)
+                out.store(builder.load(total), *place)
 
-        strip = _INDEX(_VECTORS * out.lanes)
+        strip = _INDEX(2 * out.lanes)
         whole = builder.sub(width, builder.urem(width, strip))
+        second = builder.add(whole, _INDEX(out.lanes))
         with cgutils.for_range_slice(builder, _INDEX(0), height, _INDEX(_ROWS)) as (top, _):
             band = left.rows(top, _ROWS, height), out.rows(top, _ROWS, height)
             with cgutils.for_range_slice(builder, _INDEX(0), whole, strip) as (at, _):
-                tile(*band, at, _VECTORS, None)
-            with cgutils.for_range_slice(builder, whole, width, _INDEX(out.lanes)) as (at, _):
-                tile(*band, at, 1, out.mask(at, width))
+                tile(*band, at, [None, None])
+            with builder.if_else(builder.icmp_signed("<", second, width)) as (two_left, fewer):
+                with two_left:
+                    tile(*band, whole, [None, out.mask(second, width)])
+                with fewer, builder.if_then(builder.icmp_signed("<", whole, width)):
+                    tile(*band, whole, [out.mask(whole, width)])
 
     return types.void(left, _TRIPLE, right, _PAIR, out, _PAIR, _TRIPLE, types.float32), emit
 

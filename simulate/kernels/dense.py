@@ -1,6 +1,7 @@
 """Linear layers and ReLUs, with a gradient for each client: one kernel on the CPU, else torch."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple, Protocol
 
@@ -47,6 +48,16 @@ class Sloped(Protocol):
     def softmax_slope(self, classes: int) -> SoftmaxSlope | None: ...
 
 
+def _all_below(indices: Array, bound: int) -> bool:
+    """Read without its sign, a negative index is beyond any bound."""
+    return indices.dtype == np.int64 and indices.size > 0 and indices.view(np.uint64).max() < bound
+
+
+@lru_cache(maxsize=64)
+def _scaled(weights: tuple[float, ...], scale: float) -> Array:
+    return np.array(weights, np.float32) * np.float32(scale)
+
+
 class DenseLayers:
     """`models` are flat parameters: one vector, or a row for each client. Inputs are clients × batch × …."""
 
@@ -57,6 +68,7 @@ class DenseLayers:
         self._length = max(
             max(each.weight + each.inputs * each.outputs, each.bias + each.outputs) for each in layers
         )
+        self._parameters = sum((each.inputs + 1) * each.outputs for each in layers)
         chained = all(below.outputs == above.inputs for below, above in pairwise(layers))
         self._sound = chained and bool(self._table[:, :2].all())
 
@@ -114,14 +126,8 @@ class DenseLayers:
             return self._back(models, values, loss.slope(values.pop(), labels) * scale, rows, keep, to_input)
         upstream = np.empty((clients, self._width * batch), np.float32) if to_input else _NO_ROWS
         work, back = (models, inputs, clients, batch), (rows.numpy(), keep, upstream)
-        slope, truth = loss.softmax_slope(self._classes), labels.numpy().ravel()
-        if (
-            slope
-            and truth.dtype == np.int64
-            and truth.view(np.uint64).max() < len(slope.weights) == self._classes
-        ):
-            weights = np.array(slope.weights, np.float32) * np.float32(scale)
-            self._run(_dense.BOTH, *work, back=back, softmax=(truth, weights, slope.by_chance))
+        if softmax := self._softmax(loss, labels, scale):
+            self._run(_dense.BOTH, *work, back=back, softmax=softmax)
         else:
             ends = np.empty((clients, batch, self._classes), np.float32)
             saved = np.empty((clients, self._units * batch), np.float32)
@@ -129,6 +135,47 @@ class DenseLayers:
             np.multiply(loss.slope(torch.from_numpy(ends), labels).numpy(), scale, out=ends)
             self._run(_dense.BACK, *work, ends, saved, back)
         return torch.from_numpy(upstream).view(clients, -1, batch).mT if to_input else None
+
+    def descend(
+        self,
+        model: Tensor,
+        inputs: Tensor,
+        labels: Tensor,
+        places: Tensor,
+        loss: Sloped,
+        rate: float,
+        momentum: float,
+        decay: float,
+        pull: float,
+    ) -> Tensor | None:
+        """How far torch's SGD moves each client from one `model`, or None if the kernel does not suit.
+
+        `places` are steps × clients × batch indices of the samples. `decay` weighs half the squared length of
+        a client's model, and `pull` half its squared distance from the start.
+        """
+        if not (
+            self._suits_kernel(model, inputs, 1, labels.numel())
+            and model.shape == (self._parameters,)
+            and inputs.is_contiguous()
+            and places.dim() == 3
+            and _all_below(index := np.ascontiguousarray(places.numpy()), labels.numel())
+            and (softmax := self._softmax(loss, labels, 1 / index.shape[2]))
+        ):
+            return None
+        truth, weights, by_chance = softmax
+        data = np.ascontiguousarray(model.numpy()), inputs.numpy().reshape(-1, self._width), truth
+        settings = np.array([rate, momentum, decay, pull], np.float32)
+        moved = np.empty((index.shape[1], self._parameters), np.float32)
+        cpu.follow_torch_threads()
+        _dense.descend(self._table, *data, index, weights, by_chance, settings, moved)
+        return torch.from_numpy(moved)
+
+    def _softmax(self, loss: Sloped, labels: Tensor, scale: float) -> tuple[Array, Array, bool] | None:
+        """The labels, the classes' weights and `by_chance`, if the kernel can find the slopes by itself."""
+        slope, truth = loss.softmax_slope(self._classes), labels.numpy().ravel()
+        if slope and len(slope.weights) == self._classes and _all_below(truth, self._classes):
+            return truth, _scaled(slope.weights, scale), slope.by_chance
+        return None
 
     def _run(
         self,

@@ -1,5 +1,6 @@
 """The dense layers' kernel, and its torch form, against autograd in float64."""
 
+import copy
 from itertools import pairwise
 
 import numpy as np
@@ -7,11 +8,12 @@ import pytest
 import torch
 from torch import nn
 from torch.func import functional_call
+from torch.nn.utils import parameters_to_vector
 
 from byzgame.simulate.data.task.harms import BalancedDoubt, Doubt
 from byzgame.simulate.data.task.losses import BinaryCrossEntropy, CrossEntropy, SquaredError
 from byzgame.simulate.kernels._products import multiply, transpose
-from byzgame.simulate.kernels.dense import DenseLayers
+from byzgame.simulate.kernels.dense import DenseLayer, DenseLayers
 from byzgame.simulate.models.network import Network
 
 
@@ -116,3 +118,76 @@ def test_products_and_transposes_write_only_their_own_places(height, inner, widt
     expected[:width, 5 : height + 5] = left[1 : height + 1, :width].T
     transpose(left.ravel(), (80, 80), out.ravel(), (5, 80), (height, width))
     assert out == pytest.approx(expected, abs=1e-4)
+
+
+def dense_problem(widths, steps, clients, batch):
+    """The layers, the same as a module, and a model, samples, labels and places for `descend`."""
+    network, inputs, labels, _ = problem(widths, 1, 200)
+    starts = np.cumsum([0, *(each.numel() for each in network.module.parameters())]).tolist()
+    layers = [DenseLayer(*pair, *starts[2 * k :][:2]) for k, pair in enumerate(pairwise(widths))]
+    places = torch.from_numpy(np.random.default_rng(0).integers(200, size=(steps, clients, batch)))
+    return DenseLayers(layers), network.module, (network.initial, inputs[0], labels[0], places)
+
+
+@pytest.mark.parametrize(("momentum", "decay", "pull"), [(0, 0, 0), (0.9, 0, 0), (0.5, 0.1, 0.7)])
+@pytest.mark.parametrize(
+    ("widths", "batch", "loss", "rate"),
+    [
+        ((49, 24, 10), 32, CrossEntropy(), 0.1),
+        ((3, 70, 5, 17, 3), 45, CrossEntropy((0.5, 0.0, 3.0)), 0.1),
+        ((100, 4), 1, Doubt(), 0.001),
+    ],
+    ids=repr,
+)
+def test_a_descent_ends_where_torchs_optimiser_does(widths, batch, loss, rate, momentum, decay, pull):
+    layers, module, work = dense_problem(widths, 6, 3, batch)
+    start, inputs, labels, places = work
+    moved = layers.descend(*work, loss, rate, momentum, decay, pull)
+    for client in range(3):
+        own = copy.deepcopy(module).double()
+        optimiser = torch.optim.SGD(own.parameters(), rate, momentum, weight_decay=decay)
+        for drawn in places[:, client]:
+            optimiser.zero_grad()
+            proximal = pull / 2 * (parameters_to_vector(own.parameters()) - start).square().sum()
+            (loss.of_samples(own(inputs[drawn].double()), labels[drawn]).mean() + proximal).backward()
+            optimiser.step()
+        expected = start - parameters_to_vector(own.parameters()).detach()
+        torch.testing.assert_close(moved[client], expected.float(), rtol=1e-4, atol=1e-6)
+
+
+def test_a_client_that_diverges_leaves_the_next_one_its_own_bits():
+    layers, _, (model, inputs, labels, places) = dense_problem((49, 24, 10), 4, 2, 19)
+    inputs[0], places[:, 1], places[1, 0, 3] = torch.nan, places[:, 1].clamp(min=1), 0
+    both, alone = (
+        layers.descend(model, inputs, labels, each, CrossEntropy(), 0.1, 0.9, 0.01, 0.1)
+        for each in (places, places[:, 1:])
+    )
+    assert both[0].isnan().any()
+    assert torch.equal(both[1], alone[0])
+
+
+def test_a_descent_that_does_not_suit_the_kernel_is_declined():
+    layers, _, (model, inputs, labels, places) = dense_problem((6, 4, 3), 2, 2, 8)
+    plain, rates = CrossEntropy(), (0.1, 0.0, 0.0, 0.0)
+    assert layers.descend(model, inputs, labels, places, plain, *rates) is not None
+    for work in [
+        (model, inputs, labels, places, Halved()),
+        (model.double(), inputs.double(), labels, places, plain),
+        (*(each.to("meta") for each in (model, inputs, labels, places)), plain),
+        (model.repeat(2), inputs, labels, places, plain),
+        (model, inputs[:, :5], labels, places, plain),
+        (model, inputs, labels + 3, places, plain),
+        (model, inputs, labels, places + 200, plain),
+        (model, inputs, labels, places - 200, plain),
+        (model, inputs, labels, places[:0], plain),
+    ]:
+        assert layers.descend(*work, *rates) is None
+
+
+def test_the_softmax_is_exact_to_rounding_over_the_whole_range_of_float32():
+    gaps = torch.linspace(-100, 0, 2001)
+    models, rows = torch.zeros(2001, 4), torch.zeros(2001, 4)
+    models[:, 3] = gaps
+    work = torch.zeros(2001, 1, 1), torch.zeros(2001, 1, dtype=torch.int64), CrossEntropy()
+    DenseLayers([DenseLayer(1, 2, 0, 2)]).blend_gradients(models, *work, rows, 0.0, False)
+    torch.testing.assert_close(rows[:, 3].double(), gaps.double().sigmoid(), rtol=3e-7, atol=2e-38)
