@@ -7,10 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from .categories import OneHotRows, one_hot
+from .label_sets import LabelSets
 
 _ROWS_AT_ONCE = 4_096
 # A regression's samples are sorted into this many quantiles of the target, where a method needs classes.
 QUANTILES = 10
+# Satellites' images have up to about this many bands.
+_MOST_CHANNELS = 16
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,8 @@ class Dataset:
     `owners` numbers the client of each training sample, where the data says. `notes` tell the user how
     their data was read. A large table keeps each category as its number, and then `category_counts` gives
     the categories of each stored column, or 0 for a column of plain numbers. Labels that are floats are the
-    targets of a regression. Inputs that are `tokens` are never scaled.
+    targets of a regression. Inputs that are `tokens` are never scaled, and may be of `text_pairs`. With
+    `label_sets`, a sample's label is the number of its set, and `class_names` name the labels in the sets.
     """
 
     name: str
@@ -44,6 +48,8 @@ class Dataset:
     category_counts: tuple[int, ...] = ()
     tokens: bool = False
     columns: tuple[InputColumn, ...] = ()
+    label_sets: LabelSets | None = None
+    text_pairs: bool = False
 
     def __getstate__(self) -> dict[str, object]:
         # Workers get the data as stored, which for images is a quarter of the size.
@@ -63,7 +69,9 @@ class Dataset:
 
     @cached_property
     def train_classes(self) -> np.ndarray:
-        """The class of each training sample. In a regression it is the quantile of its target."""
+        """The class of each training sample: the quantile of a target, or the rarest of several labels."""
+        if self.label_sets:
+            return self.label_sets.rarest(self.train_labels)
         if not self.regression:
             return self.train_labels
         below = np.searchsorted(np.sort(self.train_labels), self.train_labels)
@@ -73,6 +81,8 @@ class Dataset:
     def classes(self) -> int:
         if self.regression:
             return int(self.train_classes.max()) + 1
+        if self.label_sets:
+            return max(len(self.class_names), int(self.train_classes.max()) + 1)
         return len(self.class_names) or int(max(self.train_labels.max(), self.test_labels.max())) + 1
 
     @property
@@ -91,6 +101,10 @@ class Dataset:
         """Labels as a loss gets them."""
         mean, deviation = self.target_scale
         return ((labels - mean) / deviation).astype(np.float32) if self.regression else labels
+
+    def truth(self, labels: np.ndarray) -> np.ndarray:
+        """Labels as a metric gets them."""
+        return self.label_sets.table[labels] if self.label_sets else labels
 
     @property
     def clients(self) -> int | None:
@@ -111,6 +125,8 @@ class Dataset:
             digest.update(f"{self.standardise} {self.classes}".encode())
         if self.tokens:
             digest.update(b"tokens")
+        if self.label_sets:
+            digest.update(str(self.label_sets.table.shape).encode() + self.label_sets.table.tobytes())
         return digest.hexdigest()
 
     @cached_property
@@ -158,36 +174,50 @@ class Dataset:
     def channels_seem_last(self) -> bool:
         return len(self.shape) == 3 and self.shape[2] <= 4 < self.shape[0]
 
+    @property
+    def seems_volumes(self) -> bool:
+        """Whether samples with three axes are cubes, or bytes with too many slices to be channels."""
+        least = (
+            4
+            if len(set(self.shape)) == 1
+            else _MOST_CHANNELS
+            if self.train_inputs.dtype == np.uint8
+            else None
+        )
+        return len(self.shape) == 3 and least is not None and min(self.shape) > least
+
+    def with_one_channel(self) -> "Dataset":
+        return replace(self, train_inputs=self.train_inputs[:, None], test_inputs=self.test_inputs[:, None])
+
     def with_channels_first(self) -> "Dataset":
-        """For images that are stored as height × width × channels, or as height × width alone."""
+        """For images or volumes that are stored with their channels last, or as height × width alone."""
         if len(self.shape) == 2:
-            return replace(
-                self, train_inputs=self.train_inputs[:, None], test_inputs=self.test_inputs[:, None]
-            )
-        if len(self.shape) != 3:
+            return self.with_one_channel()
+        if len(self.shape) not in (3, 4):
             raise ValueError(
                 f"channels_last is for images, and {self.name} has samples of shape {self.shape}"
             )
         train, test = (
-            np.ascontiguousarray(images.transpose(0, 3, 1, 2))
+            np.ascontiguousarray(np.moveaxis(images, -1, 1))
             for images in (self.train_inputs, self.test_inputs)
         )
         return replace(self, train_inputs=train, test_inputs=test)
 
     def downscaled(self, factor: int) -> "Dataset":
-        """Each square of factor × factor pixels becomes its mean. Leftover rows and columns are cut off."""
+        """Each square or cube with sides of `factor` becomes its mean. What is left over is cut off."""
         if factor == 1:
             return self
-        if len(self.shape) != 3 or factor > min(self.shape[1:]):
+        if len(self.shape) not in (3, 4) or factor > min(self.shape[1:]):
             raise ValueError(
                 f"downscale = {factor} needs images of at least {factor} × {factor} pixels, and "
                 f"{self.name} has samples of shape {self.shape}. Lower it, or leave it out."
             )
-        height, width = (side // factor for side in self.shape[1:])
+        sides = [side // factor for side in self.shape[1:]]
         train, test = (
-            images[..., : height * factor, : width * factor]
-            .reshape(*images.shape[:2], height, factor, width, factor)
-            .mean((3, 5), dtype=np.float32)
+            images[..., *(slice(side * factor) for side in sides)]
+            .reshape(*images.shape[:2], *(each for side in sides for each in (side, factor)))
+            .mean(tuple(range(3, 2 * len(sides) + 2, 2)), dtype=np.float32)
             for images in (self.train_inputs, self.test_inputs)
         )
-        return replace(self, name=f"{self.name} at {height} × {width}", train_inputs=train, test_inputs=test)
+        name = f"{self.name} at {' × '.join(map(str, sides))}"
+        return replace(self, name=name, train_inputs=train, test_inputs=test)

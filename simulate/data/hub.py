@@ -7,9 +7,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from .encoding import absent, compute
+from .columns.encoding import absent, compute, is_list
+from .formats.items import read_items
 from .samples import SampleChoice
-from .tables import Part, Roles, class_names, read_parquet
+from .tables import Part, Roles, class_names, label_names, read_parquet
 
 _TEST_SPLITS = ("test", "validation")
 
@@ -85,16 +86,34 @@ def split_parts(splits: Any, choice: SampleChoice) -> list[Part]:
     if "train" not in splits:
         raise ValueError(f"the data set has no split named train, only {', '.join(map(str, splits))}")
     wanted = [split for split in ("train", *_TEST_SPLITS) if split in splits]
-    parts = {split: Part(f"the {split} split", splits[split].with_format("arrow")[:]) for split in wanted}
+    parts = {split: _as_formatted(f"the {split} split", splits[split], choice) for split in wanted}
     return _train_and_test(parts, choice)
+
+
+def _as_formatted(name: str, split: Any, choice: SampleChoice) -> Part:
+    """What indexing the split gives. Where its stored table is the same, that is far quicker to read."""
+    form, features = getattr(split, "format", None), split.features or {}
+    converts = any(getattr(feature, "mode", None) for feature in features.values())
+    if form is None or form["type"] == "custom" or form["format_kwargs"] or converts:
+        stored = [key for key, feature in features.items() if not hasattr(feature, "decode_example")]
+        return read_items(name, split, choice, stored).part(
+            split.features and split.features.arrow_schema.metadata
+        )
+    table = split.with_format("arrow")[:]
+    if form["output_all_columns"] or set(form["columns"]) == set(table.column_names):
+        return Part(name, table)
+    named = {each.casefold() for each in [*label_names(choice), choice.client or "", *choice.ignore]}
+    shown = [each for each in table.column_names if each in form["columns"] or each.casefold() in named]
+    return Part(name, table.select(shown))
 
 
 def _train_and_test(parts: dict[str, Part], choice: SampleChoice) -> list[Part]:
     """Some data sets hide their test labels: they are missing, or −1 among named classes."""
-    label = Roles.of(parts["train"].table, choice).label
+    label = Roles.of(parts["train"].table, choice).labels[0]
     for part in (parts[split] for split in _TEST_SPLITS if split in parts):
         if label not in part.table.column_names or absent(part.table[label]).all():
             continue
-        if not class_names(part.table, label) or compute.max(part.table[label]).as_py() >= 0:
+        numbered = class_names(part.table, label) and not is_list(part.table[label].type)
+        if not numbered or compute.max(part.table[label]).as_py() >= 0:
             return [parts["train"], part]
     return [parts["train"]]

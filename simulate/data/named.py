@@ -86,8 +86,8 @@ def load_dataset(
     if path is not None and known in _IN_IDX_TOO and holds_idx(path):
         return Dataset(known, *read_idx_folder(path))
     source, choice = PUBLISHED[known], choice or SampleChoice()
-    choice = replace(choice, label=choice.label or source.label, client=choice.client or source.client)
-    if path is not None and (binary := read_cifar_folder(known, path, choice.label or source.label)):
+    choice = replace(choice, label=choice.one_label(source.label), client=choice.client or source.client)
+    if path is not None and (binary := read_cifar_folder(known, path, choice.one_label(source.label))):
         return binary
     if path is None:
         parts = download(source.repository, source.subset, choice, _by_hand(known), source.has_unused_split)

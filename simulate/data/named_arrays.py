@@ -45,7 +45,7 @@ def array_dataset(name: str, arrays: Mapping[str, Any], choice: SampleChoice) ->
         "train_x",
     } & keys.keys()
     x, y = ("images", "labels") if medmnist else ("x", "y")
-    x, y = choice.features[0] if choice.features else x, choice.label or y
+    x, y = choice.features[0] if choice.features else x, choice.one_label(y)
 
     def find(word: str, part: str, needed: bool) -> np.ndarray | None:
         spellings = [f"{word}_{part}", f"{part}_{word}", *([word] if part == "train" else [])]
@@ -61,7 +61,10 @@ def array_dataset(name: str, arrays: Mapping[str, Any], choice: SampleChoice) ->
     parts = [_checked(train, find(y, "train", True), "training")]
     if (test_labels := find(y, "test", test is not None)) is not None:
         parts.append(_checked(find(x, "test", True) if test is None else test, test_labels, "test"))
-        if len({(inputs.shape[1:], labels.dtype.kind == "U") for inputs, labels in parts}) > 1:
+        if (
+            len({(inputs.shape[1:], labels.shape[1:], labels.dtype.kind == "U") for inputs, labels in parts})
+            > 1
+        ):
             raise ValueError("the training and test samples differ in shape, or in their kind of label")
     inputs, labels = (np.concatenate(each) for each in zip(*parts, strict=True))
     size, clients = len(parts[0][1]), find(choice.client or "client", "train", bool(choice.client))
@@ -94,19 +97,17 @@ def _checked(inputs: Any, labels: Any, part: str) -> tuple[np.ndarray, np.ndarra
     if inputs.dtype.kind == "U":
         raise ValueError(f"the {part} inputs hold text. Turn it into numbers, or give the data as a table.")
     check_size(len(inputs), inputs[0].size)
-    several = labels.ndim == 2 and labels.shape[1] > 1
-    if several and ((labels == 1).sum(1) == 1).all() and (labels.sum(1) == 1).all():
-        labels = labels.argmax(1)
-    if labels.size != len(inputs):
-        fix = ". A sample has one label, so keep one column of them" if several else ""
-        raise ValueError(f"there are {len(inputs):,} {part} samples, but labels of shape {labels.shape}{fix}")
-    return _channels_first(inputs[:, None] if inputs.ndim == 1 else inputs), labels.ravel()
+    several = labels.ndim == 2 and labels.shape[1] > 1 and len(labels) == len(inputs)
+    if labels.size != len(inputs) and not several:
+        raise ValueError(f"there are {len(inputs):,} {part} samples, but labels of shape {labels.shape}")
+    inputs = _channels_first(inputs[:, None] if inputs.ndim == 1 else inputs)
+    return inputs, labels if several else labels.ravel()
 
 
 def _channels_first(inputs: np.ndarray) -> np.ndarray:
     """Bytes are pixels, which image libraries store with the channels last or, if grey, with none."""
     if inputs.dtype == np.uint8 and inputs.ndim == 3:
         return inputs[:, None]
-    if inputs.dtype == np.uint8 and inputs.ndim == 4 and inputs.shape[3] <= 4 < inputs.shape[1]:
-        return np.ascontiguousarray(inputs.transpose(0, 3, 1, 2))
+    if inputs.dtype == np.uint8 and inputs.ndim in (4, 5) and inputs.shape[-1] <= 4 < inputs.shape[1]:
+        return np.ascontiguousarray(np.moveaxis(inputs, -1, 1))
     return inputs

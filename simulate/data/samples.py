@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from ..core.streams import Stream
 from .dataset import Dataset
+from .label_sets import LabelSets
 
 MAX_CLASSES = 10_000
 MAX_VALUES = 2**31
@@ -25,7 +26,7 @@ class SampleChoice:
     In a `regression` the labels are quantities. With a `pretrained` model, its tokenizer reads the text.
     """
 
-    label: str | None = None
+    label: str | Sequence[str] | None = None
     client: str | None = None
     features: Sequence[str] | None = None
     ignore: Sequence[str] = ()
@@ -37,12 +38,23 @@ class SampleChoice:
     max_tokens: int = 128
     image_size: int | None = None
 
+    @property
+    def labels(self) -> list[str]:
+        """The columns that `label` names."""
+        return list(filter(None, [self.label] if isinstance(self.label, str) else self.label or ()))
+
+    def one_label(self, usual: str) -> str:
+        if self.labels[1:]:
+            raise ValueError("data.label lists several columns, and this data is no table. Name one.")
+        return next(iter(self.labels), usual)
+
 
 @dataclass(frozen=True, eq=False)
 class Samples:
     """`inputs` reads the given rows, so that samples that are left out are never decoded.
 
     `test` marks the test set, if the source has one. With `class_names`, labels are positions in it.
+    Labels with a second axis have a 0 or a 1 for each class, and a sample may have any number of classes.
     """
 
     inputs: Callable[[np.ndarray], np.ndarray]
@@ -52,7 +64,14 @@ class Samples:
     class_names: Sequence[str] = ()
 
     def dataset(self, name: str, choice: SampleChoice) -> Dataset:
-        if choice.regression:
+        sets = None
+        if self.labels.ndim == 2:
+            marks = self._marks(name, choice)
+            if (marks.sum(1) == 1).all():
+                return replace(self, labels=marks.argmax(1)).dataset(name, choice)
+            names = self.class_names or list(map(str, range(marks.shape[1])))
+            sets, labels = LabelSets.numbered(marks)
+        elif choice.regression:
             names, labels = (), self._targets(name)
         else:
             names, labels = (self.class_names, self.labels) if self.class_names else _classes(self.labels)
@@ -64,19 +83,34 @@ class Samples:
             rows = _rows_of_chosen(first_rows[numbered], test, choice.clients)
             labels, test, owners = labels[rows], test[rows], first_rows[numbered][rows]
         if self.test is None:
-            test = _held_out(labels, owners, choice.test_share)
+            test = _held_out(sets.rarest(labels) if sets else labels, owners, choice.test_share)
         if test.all() or not test.any():
             raise ValueError(
                 f"{len(test)} samples leave {test.sum()} for testing and {(~test).sum()} for training. "
                 "Add samples, or change data.test_share."
             )
         inputs, labels = self.inputs(rows), labels.astype(np.float64 if choice.regression else np.int64)
-        if not choice.regression:
+        if not (choice.regression or sets):
             _check_classes(names, labels[~test], labels[test] if self.test is not None else labels[:0])
         elif min(np.ptp(labels[test]), np.ptp(labels[~test])) == 0:
             raise ValueError(f"the test or the training targets of {name} are all alike. Add samples.")
         owners = None if owners is None else np.unique(owners[~test], return_inverse=True)[1]
-        return Dataset(name, inputs[~test], labels[~test], inputs[test], labels[test], owners, tuple(names))
+        arrays = inputs[~test], labels[~test], inputs[test], labels[test]
+        return Dataset(name, *arrays, owners, tuple(names), label_sets=sets)
+
+    def _marks(self, name: str, choice: SampleChoice) -> np.ndarray:
+        if choice.regression:
+            raise ValueError(
+                f"a sample of {name} has {self.labels.shape[1]} targets, and a regression takes one"
+            )
+        if (wrong := np.argwhere(~np.isin(self.labels, (0, 1)))).size:
+            row, column = wrong[0]
+            label = self.class_names[column] if self.class_names else int(column)
+            raise ValueError(
+                f"sample {row + 1:,} of {name} has {self.labels[row, column]} for the label {label!r}. With "
+                "several labels each is 0 or 1, so turn an uncertain one into either."
+            )
+        return self.labels.astype(bool)
 
     def _targets(self, name: str) -> np.ndarray:
         values = np.unique(self.labels)

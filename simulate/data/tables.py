@@ -14,13 +14,15 @@ import pyarrow.parquet as pq
 
 from ..core.names import suggestion
 from .categories import one_hot
+from .columns.dates import dates_as_days
+from .columns.encoding import absent, compute, encode, is_image, is_list, is_text, plain, ranks
+from .columns.identifiers import identifies
+from .columns.labels import labels_of
 from .dataset import Dataset, InputColumn
-from .dates import dates_as_days
-from .encoding import absent, compute, encode, is_image, is_list, is_text, plain, ranks
 from .samples import SampleChoice, Samples, check_size
 from .text import token_ids
 
-_USUAL_LABELS = ("label", "labels", "target", "class", "y")
+USUAL_LABELS = ("label", "labels", "target", "class", "y")
 # Past this many inputs in all, categories stay numbered until a batch is drawn.
 MOST_ONE_HOT_VALUES = 2**24
 _NO_HEADER = "If those are values, add a header row."
@@ -81,15 +83,18 @@ def _shortened(text: str) -> str:
 
 
 def label_names(choice: SampleChoice) -> tuple[str, ...]:
-    return _USUAL_LABELS if not choice.label else (choice.label.strip().casefold(),)
+    return tuple(each.strip().casefold() for each in choice.labels) or USUAL_LABELS
 
 
 def class_names(table: pa.Table, column: str) -> list[str]:
     """Those that Hugging Face stores beside a column of class numbers."""
     try:
         stored = json.loads((table.schema.metadata or {})[b"huggingface"])
-        return list(map(str, stored["info"]["features"][column]["names"]))
-    except (KeyError, TypeError):
+        feature = stored["info"]["features"][column]
+        # A list of classes keeps their names one level down.
+        feature = feature[0] if isinstance(feature, list) else feature
+        return list(map(str, feature.get("feature", feature)["names"]))
+    except (LookupError, TypeError, AttributeError):
         return []
     except ValueError:
         raise ValueError("the table's Hugging Face metadata is damaged. Download or save it again.") from None
@@ -97,7 +102,7 @@ def class_names(table: pa.Table, column: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Roles:
-    label: str
+    labels: list[str]
     client: str | None
     features: list[str]
 
@@ -105,28 +110,28 @@ class Roles:
     def of(cls, table: pa.Table, choice: SampleChoice) -> "Roles":
         """Unless told, the features are the image column or, without one, all the other columns."""
         columns = table.column_names
-        usual = [name for name in columns if name.strip().casefold() in _USUAL_LABELS]
+        usual = [name for name in columns if name.strip().casefold() in USUAL_LABELS]
         usual = usual or [name for name in columns if class_names(table, name)]
         if not choice.label and len(usual) != 1:
             offer = _shortened(suggestion("", usual or columns))
-            labels = "targets" if choice.regression else "classes"
-            raise ValueError(f"set data.label to the column of {labels}. {offer} {_NO_HEADER}")
-        label = find_column(choice.label or usual[0], columns, "label")
+            wanted = "targets" if choice.regression else "classes"
+            raise ValueError(f"set data.label to the column of {wanted}. {offer} {_NO_HEADER}")
+        labels = [find_column(name, columns, "label") for name in choice.labels or usual]
         client = choice.client and find_column(choice.client, columns, "client")
-        ignored = {label, client, *(find_column(name, columns, "ignore") for name in choice.ignore)}
+        ignored = {*labels, client, *(find_column(name, columns, "ignore") for name in choice.ignore)}
         if choice.features is None:
             # pandas stores an index without a name under this prefix.
             others = [name for name in columns if name not in ignored and not name.startswith("__index_")]
             features = [name for name in others if is_image(table[name].type)] or others
         else:
             features = [find_column(name, columns, "features") for name in choice.features]
-        if not features or ignored & set(features) or label == client:
+        if not features or ignored & set(features) or client in labels:
             raise ValueError("a column is the label, the client or a feature, and at least one is a feature")
-        return cls(label, client, features)
+        return cls(labels, client, features)
 
     @property
     def used(self) -> list[str]:
-        return list(dict.fromkeys([self.label, *filter(None, [self.client]), *self.features]))
+        return list(dict.fromkeys([*self.labels, *filter(None, [self.client]), *self.features]))
 
 
 def joined(parts: Sequence[Part], roles: Roles) -> pa.Table:
@@ -153,9 +158,15 @@ def table_dataset(name: str, parts: Sequence[Part], choice: SampleChoice) -> Dat
     kept = _complete_rows(table, parts, roles, choice, test)
     notes = [note.removesuffix(".") for note in dict.fromkeys(note for part in parts for note in part.notes)]
     notes += [f"{len(table) - len(kept):,} rows with missing cells dropped"] if len(kept) < len(table) else []
-    counters = [] if choice.features else [each for each in roles.features if _counts_rows(parts[0], each)]
-    features = [each for each in roles.features if each not in counters] or roles.features
-    notes += [f"the row numbers in {each!r} left out" for each in counters]
+    labels, names = labels_of(
+        table.select(roles.labels).take(kept),
+        class_names(parts[0].table, roles.labels[0]),
+        lambda row: place_in(parts, kept[row]),
+    )
+    clients = _clients(table, roles.client, kept)
+    ids = [] if choice.features else _identifiers(parts[0], roles, kept[~test[kept]], labels, clients)
+    features = [each for each in roles.features if each not in ids] or roles.features
+    notes += [f"the row numbers or ids in {each!r} left out" for each in ids if each not in features]
     if texts := [repr(each) for each in features if is_text(table[each].type)]:
         notes.append(
             f"{_shortened(', '.join(texts))} read as {'text' if choice.pretrained else 'categories'}"
@@ -188,21 +199,12 @@ def table_dataset(name: str, parts: Sequence[Part], choice: SampleChoice) -> Dat
             category_counts.extend(counts)
         return one_hot(stored, counts) if any(counts) and not category_counts else stored
 
-    names, labels = class_names(parts[0].table, roles.label), table[roles.label].take(kept)
-    for each in filter(None, (roles.label, roles.client)):
-        if pa.types.is_nested(kind := table[each].type):
-            raise ValueError(f"column {each!r} holds {kind}. A label or a client is one number or text.")
-    if choice.regression and pa.types.is_decimal(labels.type):
-        labels = labels.cast(pa.float64())
-    labels = labels.to_numpy().astype(str) if is_text(labels.type) else labels.to_numpy()
-    if names and (wrong := np.flatnonzero(~np.isin(labels, np.arange(len(names)))).tolist()):
-        raise ValueError(f"{place_in(parts, kept[wrong[0]])} has the label {labels[wrong[0]]}, of no class")
-    clients = ranks(table[roles.client].take(kept)) if roles.client else None
     samples = Samples(inputs, labels, clients, test[kept] if len(parts) > 1 else None, names)
     dataset = samples.dataset(name, choice)
     if choice.missing == "fill":
         notes.append(f"{_fill(dataset):,} missing numbers filled with their column's mean")
     dataset = replace(dataset, notes=tuple(notes), tokens=bool(choice.pretrained))
+    dataset = replace(dataset, text_pairs=dataset.tokens and len(features) == 2)
     return replace(dataset, category_counts=tuple(category_counts), columns=tuple(columns))
 
 
@@ -258,12 +260,21 @@ def _complete_rows(
     return np.flatnonzero(complete)
 
 
-def _counts_rows(part: Part, name: str) -> bool:
-    """Row numbers give the label away in a sorted table."""
-    column = part.table[name]
-    if len(column) < 10 or not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
-        return False
-    return column[0].as_py() in (0, 1) and bool((np.diff(column.to_numpy()) == 1).all())
+def _clients(table: pa.Table, column: str | None, kept: np.ndarray) -> np.ndarray | None:
+    if column and pa.types.is_nested(kind := table[column].type):
+        raise ValueError(f"column {column!r} holds {kind}. A client is one number or text.")
+    return ranks(table[column].take(kept)) if column else None
+
+
+def _identifiers(
+    train: Part, roles: Roles, rows: np.ndarray, labels: np.ndarray, clients: np.ndarray | None
+) -> list[str]:
+    """`labels` and `clients` start with those of the training `rows`."""
+    numbered = np.unique(labels[: len(rows)], axis=0, return_inverse=True)[1].ravel()
+    owners = np.zeros_like(numbered) if clients is None else clients[: len(rows)]
+    return [
+        name for name in roles.features if identifies(name, plain(train.table[name]), rows, numbered, owners)
+    ]
 
 
 def _fill(dataset: Dataset) -> int:

@@ -10,8 +10,9 @@ from typing import NoReturn
 import numpy as np
 import pyarrow as pa
 
-from ...simulate.data.dates import looks_like_date
-from ...simulate.data.encoding import Place, compute
+from ...simulate.data.columns.dates import looks_like_date
+from ...simulate.data.columns.encoding import Place, compute
+from ...simulate.data.columns.labels import joins_labels
 from ...simulate.data.samples import REGRESSION_HINT, SampleChoice
 from ...simulate.data.tables import Part, Roles, joined, place_in
 from .sheets.numbers import DecimalMark, NumberReader, evident_marks, looks_numeric
@@ -22,6 +23,8 @@ _MISSING_NUMBER = [*_MISSING, "-", "–", "—", "#div/0!", "#value!", "#num!", 
 # Numbers mixed with words are categories, such as 1, 2, 3 and "more", if there are at most this many.
 _FEW = 12
 _SAMPLE = 1_000
+# Such as EU, APAC or Fe.
+_CODE = re.compile("[A-Z]{1,5}|[A-Z][a-z]")
 _CURRENCY = re.compile(r"\s*[€£¥₹]\s*")
 # Columns of such numbers are converted all at once.
 _PLAIN = {
@@ -37,7 +40,7 @@ def typed(
     roles = Roles.of(parts[0].table, choice)
     table, place = joined(parts, roles), partial(place_in, parts)
     columns = {name: _Column(name, table[name], place) for name in roles.used}
-    classes = None if choice.regression else roles.label
+    classes = None if choice.regression or roles.labels[1:] else roles.labels[0]
     prose = roles.features if choice.pretrained else []
     numeric = [
         name
@@ -47,11 +50,12 @@ def typed(
     marks = evident_marks(cell for name in numeric for cell in columns[name].sample)
     decimal = decimal or ("point" if marks == {"."} else "comma" if marks == {","} else None)
     values = {name: columns[name].numbers(decimal, separator) for name in numeric}
-    if classes in numeric and columns[roles.label].holds_codes(values[roles.label]):
-        numeric.remove(roles.label)
+    if classes and classes in numeric and columns[classes].holds_codes(values[classes]):
+        numeric.remove(classes)
     values |= {name: _without(table[name], [""]) for name in prose}
-    values |= {name: each.texts() for name, each in columns.items() if name not in (*numeric, *prose)}
-    if classes:
+    for name in (name for name in columns if name not in (*numeric, *prose)):
+        values[name] = columns[name].texts(name == roles.client, choice.missing == "refuse")
+    if classes and not joins_labels(values[classes]):
         _refuse_lone_class(values[classes], place)
     done, start = [], 0
     for part in parts:
@@ -114,9 +118,27 @@ class _Column:
                 self._refuse(cell, f"{problem}. {fix}.")
         return compute.take(pa.array(numbers, pa.float64()), compute.index_in(cells, distinct))
 
-    def texts(self) -> pa.ChunkedArray:
+    def _missing_texts(self, of_clients: bool, refusing: bool) -> list[str]:
+        """NA is also North America, Namibia and sodium, and Nan is a province."""
+        written = set(compute.unique(self._written).drop_null().to_pylist())
+        others = {cell for cell in written if cell.casefold() not in _MISSING}
+        if of_clients and not all(map(looks_numeric, others)):
+            return [each for each in _MISSING if each != "na" and (each != "nan" or "Nan" not in written)]
+        if all(map(_CODE.fullmatch, others)) and any(
+            len(cell) == 2 and cell.upper() != "NO" for cell in others
+        ):
+            return [each for each in _MISSING if each != "na"]
+        if refusing and "NA" in written:
+            self._refuse(
+                "NA",
+                "holds 'NA', which may be a name or a missing value. If it is a name, spell it out. "
+                'If it is missing, fill it in, or set data.missing to "drop" or "fill".',
+            )
+        return _MISSING
+
+    def texts(self, of_clients: bool, refusing: bool) -> pa.ChunkedArray:
         """Spacing and case do not matter. Short codes such as a and A may differ, so those are refused."""
-        cells = _without(self._written, _MISSING)
+        cells = _without(self._written, self._missing_texts(of_clients, refusing))
         distinct, spellings, tidy = compute.unique(cells.drop_null()), {}, []
         for cell in distinct.to_pylist():
             spelling = " ".join(_plain_letters(cell).split())

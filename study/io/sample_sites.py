@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from ...simulate.data.encoding import compute, is_text
+from ...simulate.data.columns.encoding import compute, is_text
 from ...simulate.data.tables import Part
 from .sheets.numbers import evident_marks
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...simulate.data.dataset import Dataset
-from ...simulate.data.formats.image_folders import image_folder_parts
+from ...simulate.data.formats.image_folders import SITE, image_folder_parts
 from ...simulate.data.formats.leaf import leaf_files, read_leaf
 from ...simulate.data.named_arrays import npz_dataset
 from ...simulate.data.samples import SampleChoice
@@ -97,15 +97,18 @@ def _as_sites(
     roles = Roles.of(tables[0].table, replace(choice, ignore=(), client=None))
     ignored = {each.casefold() for each in filter(None, [*choice.ignore, choice.client])}
     columns = [each for each in roles.features if each.casefold() not in ignored]
-    return [with_own_decimal_mark(each, columns + [roles.label] * choice.regression) for each in tables]
+    return [with_own_decimal_mark(each, columns + roles.labels * choice.regression) for each in tables]
 
 
 def folder_dataset(folder: Path, choice: SampleChoice) -> Dataset | None:
     """None if the folder holds neither LEAF's files nor a folder of images for each class."""
     name, groups = folder.resolve().name, leaf_files(folder)
     # A JSON file beside folders of images only describes them, but LEAF keeps CelebA's images near its own.
-    if (not groups or groups[0][0].parent == folder) and (parts := image_folder_parts(folder)):
-        return table_dataset(name, parts, choice)
+    if (not groups or groups[0][0].parent == folder) and (
+        parts := image_folder_parts(folder, choice.one_label(""))
+    ):
+        sites = SITE if SITE in parts[0].table.column_names else None
+        return table_dataset(name, parts, replace(choice, client=choice.client or sites))
     return _leaf_dataset(name, groups, choice) if groups else None
 
 

@@ -1,24 +1,20 @@
 """From a study's [data] table, or from objects handed over in Python, to a data set."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
-import torch.utils.data
 
 from ...simulate.data.dataset import Dataset
 from ...simulate.data.formats.idx import holds_idx
 from ...simulate.data.formats.leaf import leaf_files
-from ...simulate.data.hub import download, folder_parts, split_parts
+from ...simulate.data.hub import download, folder_parts
 from ...simulate.data.named import known_name, load_dataset
-from ...simulate.data.named_arrays import array_dataset
 from ...simulate.data.samples import SampleChoice
-from ...simulate.data.tables import Part, table_dataset
+from ...simulate.data.tables import table_dataset
 from .data_files import FILE_SUFFIXES, files_dataset, folder_dataset, site_files
+from .data_objects import objects_dataset
 from .study_file import DataTable
 
 _SELECTING = {"label", "client", "features", "ignore", "missing", "test_share", "image_size"}
@@ -46,7 +42,7 @@ def load_data(
         pretrained=needs.pretrained,
     )
     try:
-        dataset = _from_source(data, home, choice) if given is None else _from_objects(given, choice)
+        dataset = _from_source(data, home, choice) if given is None else objects_dataset(given, choice)
     except OSError as error:
         raise ValueError(f"cannot read {error.filename or data.path}: {error.strerror or error}") from None
     if needs.pretrained and not dataset.tokens:
@@ -61,6 +57,8 @@ def load_data(
         needs.images and (dataset.channels_seem_last or len(dataset.shape) == 2)
     ):
         dataset = dataset.with_channels_first()
+    elif dataset.seems_volumes and (needs.images or dataset.train_inputs.dtype == np.uint8):
+        dataset = dataset.with_one_channel()
     if dataset.class_names or dataset.regression:
         dataset = replace(dataset, notes=(_summary(dataset), *dataset.notes))
     return replace(dataset.downscaled(data.downscale), standardise=data.standardize)
@@ -113,49 +111,13 @@ def _is_leafs_femnist(name: str | None, path: Path) -> bool:
     return known_name(name or "") == "femnist" and in_folders and not (path / "dataset_dict.json").exists()
 
 
-def _from_objects(given: Any, choice: SampleChoice) -> Dataset:
-    name, sets = "your data", list(given) if _is_pair_of_sets(given) else [given]
-    if type(given).__module__.startswith("datasets."):
-        return table_dataset(name, split_parts(given, choice), choice)
-    if isinstance(given, Mapping):
-        return array_dataset(name, given, choice)
-    if all(isinstance(each, pd.DataFrame) for each in sets):
-        return table_dataset(name, list(map(_frame_part, sets, ("the data", "the test data"))), choice)
-    arrays = {}
-    for part, each in zip(("train", "test"), sets, strict=False):
-        if isinstance(each, torch.utils.data.Dataset):
-            each = next(iter(torch.utils.data.DataLoader(each, len(each), generator=torch.Generator())))  # pyright: ignore[reportArgumentType]
-        if not isinstance(each, tuple | list) or len(each) not in (2, 3):
-            raise ValueError(
-                "data must be (inputs, labels), (inputs, labels, clients), a DataFrame or a torch Dataset; "
-                "a pair of these for training and testing; a dict of arrays; or a Hugging Face data set"
-            )
-        arrays |= {f"{word}_{part}": array for word, array in zip(("x", "y", "client"), each, strict=False)}
-    return array_dataset(name, arrays, choice)
-
-
-def _is_pair_of_sets(given: Any) -> bool:
-    if not isinstance(given, tuple | list) or len(given) != 2:
-        return False
-    if all(isinstance(each, pd.DataFrame) for each in given):
-        return list(given[0].columns[:1]) == list(given[1].columns[:1])
-    return all(
-        isinstance(each, torch.utils.data.Dataset) or (isinstance(each, tuple | list) and len(each) in (2, 3))
-        for each in given
-    )
-
-
-def _frame_part(frame: pd.DataFrame, name: str) -> Part:
-    try:
-        return Part(name, pa.Table.from_pandas(frame.rename(columns=str), preserve_index=False))
-    except pa.ArrowException as error:
-        raise ValueError(f"a column of {name} mixes kinds of values: {error}") from None
-
-
 def _summary(dataset: Dataset) -> str:
     sizes = [] if dataset.owners is None else np.bincount(dataset.owners).tolist()
     classes = ", ".join(f"{number} = {name}" for number, name in enumerate(dataset.class_names))
-    labels = f"{dataset.classes} classes" + (f" ({classes})" if dataset.classes <= _LISTED_CLASSES else "")
+    labels = (
+        f"any of {len(dataset.class_names)} labels" if dataset.label_sets else f"{dataset.classes} classes"
+    )
+    labels += f" ({classes})" if len(dataset.class_names) <= _LISTED_CLASSES else ""
     if dataset.regression:
         labels = f"targets from {dataset.train_labels.min():.4g} to {dataset.train_labels.max():.4g}"
     return (

@@ -8,8 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ...analysis.results.record import (
     ACCEPTABLE_LOSS,
     RECOMMENDED_RULE,
@@ -75,7 +73,7 @@ class PointPlan:
 
     def describe(self, defenses: list[Defense]) -> Point:
         dataset, acceptable = self.dataset, self.study.feedback.acceptable_loss
-        commonest = None if dataset.regression else np.bincount(dataset.test_labels).max()
+        task = self.setting.task(dataset)
         return Point(
             swept=self.swept,
             data=self.dataset.name,
@@ -87,10 +85,10 @@ class PointPlan:
             columns=self._columns,
             attacks=list(map(str, self.attacks)),
             defenses=defenses,
-            commonest_share=commonest and float(commonest / len(dataset.test_labels)),
+            commonest_share=task.commonest_share,
             acceptable_loss=ACCEPTABLE_LOSS * self.yardstick.point if acceptable is None else acceptable,
             yardstick=self.yardstick,
-            rarest_class=rarest_class(self.setting.task(dataset), self.setting.validation_samples(dataset)),
+            rarest_class=rarest_class(task, self.setting.validation_samples(dataset)),
             server=self.setting.deployed_server(),
             backdoor=self._backdoor,
             not_admitted=self.not_admitted,
@@ -144,8 +142,8 @@ def _plan(
     saved: Rule | None,
 ) -> PointPlan:
     rules = distinct(map(parse_rule, study.rules or []), "rules")
-    loss, metric = resources.loss_and_metric(study)
-    dataset = resources.dataset(study, loss.regression)
+    dataset = resources.dataset(study, resources.loss_and_metric(study)[0].regression)
+    loss, metric = resources.loss_and_metric(study, dataset)
     task, rates = Task(dataset, loss, metric), _rates(study, dataset)
     yardstick = yardstick_of(task, str(metric))
     if (study.feedback.acceptable_loss or 0) > yardstick.greatest_loss:

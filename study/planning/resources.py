@@ -32,8 +32,9 @@ class Resources:
         self._models: dict[tuple[str, Dataset, bool, Loss], UserModel] = {}
         self._noticed: set[str] = set()
 
-    def loss_and_metric(self, study: Study) -> tuple[Loss, Metric]:
-        return loss_and_metric(study.task, self._home)
+    def loss_and_metric(self, study: Study, dataset: Dataset | None = None) -> tuple[Loss, Metric]:
+        """Their defaults depend on the `dataset`. Without it, they show only whether it is a regression."""
+        return loss_and_metric(study.task, self._home, bool(dataset and dataset.label_sets))
 
     def dataset(self, study: Study, regression: bool) -> Dataset:
         data, wanted = study.data, study.federation.clients

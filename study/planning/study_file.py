@@ -35,7 +35,7 @@ class DataTable(StudyTable):
     subset: str | None = None
     sheet: str | None = None
     encoding: str | None = None
-    label: str | None = None
+    label: str | Names | None = None
     client: str | None = None
     features: Names | None = None
     ignore: list[str] = Field(default_factory=list)

@@ -11,6 +11,7 @@ from ...analysis.results.record import RareClass
 from ...analysis.results.yardstick import Yardstick
 from ...simulate.core.source_file import InFile
 from ...simulate.data.task import Loss, Metric, Task
+from ...simulate.data.task.multi_label import OverLabels
 from ...simulate.data.task.user_functions import UserLoss, UserMetric
 from .study_file import TaskTable
 
@@ -18,7 +19,7 @@ from .study_file import TaskTable
 WRECKED_POINTS = 1000
 
 
-def loss_and_metric(table: TaskTable, home: Path) -> tuple[Loss, Metric]:
+def loss_and_metric(table: TaskTable, home: Path, several_labels: bool = False) -> tuple[Loss, Metric]:
     """Any of the three keys may say that the task is a regression, and they must agree."""
     loss = table.loss and (InFile.named(table.loss, home, "loss") or Loss.parse(table.loss))
     metric = table.metric and (InFile.named(table.metric, home, "metric") or Metric.parse(table.metric))
@@ -35,6 +36,8 @@ def loss_and_metric(table: TaskTable, home: Path) -> tuple[Loss, Metric]:
         )
     regression = any(said.values())
     usual_loss, usual_metric = ("mse", "rmse") if regression else ("cross_entropy", "accuracy")
+    if several_labels:
+        usual_loss, usual_metric = "binary_cross_entropy", "auc"
     return (
         UserLoss(loss, regression) if isinstance(loss, InFile) else Loss.parse(loss or usual_loss),
         UserMetric(metric, regression)
@@ -46,7 +49,10 @@ def loss_and_metric(table: TaskTable, home: Path) -> tuple[Loss, Metric]:
 def yardstick_of(task: Task, name: str) -> Yardstick:
     """A quantity's point is 1% of the way from a guess to perfection, on the training labels."""
     metric, classes = task.metric, task.dataset.classes
-    train, test = torch.tensor(task.dataset.train_labels), torch.tensor(task.dataset.test_labels)
+    train, test = (
+        torch.tensor(task.dataset.truth(labels))
+        for labels in (task.dataset.train_labels, task.dataset.test_labels)
+    )
     yardstick = Yardstick(name, task.title, metric.SCALE, metric.higher_is_better)
     yardstick = replace(yardstick, guess=yardstick.shown(metric.trivial(test, classes)))
     if not math.isfinite(yardstick.guess or 0):
@@ -60,11 +66,15 @@ def yardstick_of(task: Task, name: str) -> Yardstick:
 
 
 def rarest_class(task: Task, validation_samples: int) -> RareClass | None:
-    """Of the classes that the metric needs."""
-    if not task.needed_classes:
-        return None
+    """Of the classes or labels that the metric needs."""
     dataset = task.dataset
-    counts = np.bincount(dataset.train_labels, minlength=dataset.classes)
-    label = min(task.needed_classes, key=counts.__getitem__)
-    validation = max(1, round(counts[label] * validation_samples / counts.sum()))
-    return RareClass(dataset.names_of_classes[label], validation, int((dataset.test_labels == label).sum()))
+    needed = task.metric.scored(dataset) if isinstance(task.metric, OverLabels) else task.needed_classes
+    if not needed or (dataset.label_sets and not isinstance(task.metric, OverLabels)):
+        return None
+    train, test = (
+        dataset.truth(labels).sum(0) if dataset.label_sets else np.bincount(labels, minlength=dataset.classes)
+        for labels in (dataset.train_labels, dataset.test_labels)
+    )
+    label = min(needed, key=train.__getitem__)
+    validation = max(1, round(train[label] * validation_samples / len(dataset.train_labels)))
+    return RareClass(dataset.names_of_classes[label], validation, int(test[label]))

@@ -50,6 +50,10 @@ def class_named(name: int | str, dataset: Dataset, key: str) -> int:
     """A class by its label in the data or, where the labels are words, also by its number."""
     if dataset.regression:
         raise ValueError(f"{key} must be a class, and a regression has none. Leave out [backdoor].")
+    if dataset.label_sets:
+        raise ValueError(
+            f"{key} must be a sample's one class, and here it may have several. Leave out [backdoor]."
+        )
     names = dataset.names_of_classes
     if str(name) in names:
         return names.index(str(name))

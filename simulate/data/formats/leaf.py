@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ..columns.encoding import as_lists
 from ..samples import check_size
 from ..tables import Part
 
@@ -93,7 +94,7 @@ def _inputs(x: list[Any], user: str, file: Path, keep_text: bool) -> pa.Array:
         raise ValueError(
             "it holds texts of several lengths. Set model.pretrained, whose tokenizer reads them."
         )
-    return _as_lists(np.array([list(map(ord, each)) for each in x], np.int32))
+    return as_lists(np.array([list(map(ord, each)) for each in x], np.int32))
 
 
 def _arrays(x: list[Any], user: str) -> pa.Array:
@@ -103,13 +104,4 @@ def _arrays(x: list[Any], user: str) -> pa.Array:
         raise ValueError(f"the inputs of the user {user[:40]!r} are not numbers of one shape") from None
     if values.shape[1:] == (_FEMNIST_SIDE**2,):
         values = values.reshape(-1, 1, _FEMNIST_SIDE, _FEMNIST_SIDE)
-    return _as_lists(values)
-
-
-def _as_lists(values: np.ndarray) -> pa.Array:
-    column = pa.array(values.ravel())
-    if not values.size:
-        raise ValueError("it holds empty inputs")
-    for length in reversed(values.shape[1:]):
-        column = pa.FixedSizeListArray.from_arrays(column, length)
-    return column
+    return as_lists(values)

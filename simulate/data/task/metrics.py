@@ -29,7 +29,10 @@ def _sklearn() -> Any:
 
 
 class Metric(Named, kind="metric"):
-    """It scores samples × classes logits against class numbers, or predictions against targets."""
+    """It scores samples × classes logits against class numbers, or predictions against targets.
+
+    Where a sample may have several labels, it gets samples × labels truth values in place of class numbers.
+    """
 
     TITLE: ClassVar[str] = ""
     # A percentage is reported in points. A share runs up to 1, and a quantity has units of its own.
@@ -58,18 +61,25 @@ class Metric(Named, kind="metric"):
 
     def needed_classes(self, dataset: Dataset) -> list[int]:
         """The classes without which a set of samples has no score."""
+        if dataset.label_sets:
+            return np.flatnonzero(np.bincount(dataset.train_classes) > 1).tolist()
         return [] if self.regression else np.union1d(dataset.train_labels, dataset.test_labels).tolist()
 
     def trivial(self, labels: Tensor, classes: int) -> float:
         """The score of a model that ignores its inputs, and knows only how these labels are distributed."""
         if self.regression:
             return self.score(labels.mean().expand(len(labels)), labels)
+        if labels.ndim == 2:
+            odds = labels.double().mean(0).logit().clamp(-_CERTAIN, _CERTAIN)
+            return self.score(odds.expand(len(labels), -1), labels)
         shares = labels.bincount(minlength=classes).double() / len(labels)
         return self.score(shares.log().clamp(min=-_CERTAIN).expand(len(labels), -1), labels)
 
     def perfect(self, labels: Tensor, classes: int) -> float:
         if self.regression:
             return self.score(labels, labels)
+        if labels.ndim == 2:
+            return self.score(_CERTAIN * (2 * labels.double() - 1), labels)
         outputs = torch.zeros(len(labels), classes, dtype=torch.float64)
         return self.score(outputs.scatter_(1, labels[:, None], _CERTAIN), labels)
 

@@ -1,5 +1,6 @@
 """A loss or a metric that is a function in a user's file. Each is tried on the data before any work."""
 
+import copy
 import math
 from typing import Any, Self
 
@@ -10,6 +11,7 @@ from torch import Tensor
 from ...core.source_file import InFile
 from ...core.streams import Stream
 from ..dataset import Dataset
+from ..label_sets import LabelSets
 from .losses import Loss
 from .metrics import Metric
 
@@ -63,13 +65,22 @@ class UserLoss(_UsersFunction, Loss):
     """`function(outputs, labels)` gives each sample's loss. A single output comes without its axis."""
 
     name = "user_loss"
+    _sets: LabelSets | None = None
+
+    def for_data(self, dataset: Dataset) -> Self:
+        fitted = copy.copy(self)
+        fitted._sets = dataset.label_sets
+        return fitted
 
     def widths(self, classes: int) -> tuple[int, ...]:
+        if self._sets:
+            return self._sets.table.shape[1:]
         return (2, 1) if classes == 2 and not self.regression else super().widths(classes)
 
     def of_samples(self, outputs: Tensor, labels: Tensor) -> Tensor:
         flat = labels.flatten().to(outputs.dtype if self.regression else labels.dtype, copy=True)
-        losses = self._call(outputs.flatten(0, -2).squeeze(1).clone(), flat)
+        truth = self._sets.marks(flat).to(outputs.dtype) if self._sets else flat
+        losses = self._call(outputs.flatten(0, -2).squeeze(1).clone(), truth)
         if not isinstance(losses, Tensor) or losses.shape != flat.shape:
             raise self._refusal(
                 f"it returned {_described(losses)}, and must return a tensor with a loss for each sample: "
@@ -111,7 +122,10 @@ class UserMetric(_UsersFunction, Metric):
         return self._source.function
 
     def score(self, outputs: Tensor, labels: Tensor) -> float:
-        predictions = outputs if self.regression else outputs.double().softmax(1)
+        if labels.ndim == 2:
+            predictions, labels = outputs.double().sigmoid(), labels.long()
+        else:
+            predictions = outputs if self.regression else outputs.double().softmax(1)
         result = self._call(labels.numpy().copy(), predictions.numpy().copy())
         if not isinstance(result, int | float | np.number | np.ndarray | Tensor) or np.ndim(result):
             raise self._refusal(f"it returned {_described(result)}, and must return one number")
@@ -122,7 +136,7 @@ class UserMetric(_UsersFunction, Metric):
 
     def for_data(self, dataset: Dataset) -> Self:
         """Its direction is the one in which perfect predictions differ from a constant guess."""
-        labels = torch.tensor(dataset.train_labels)
+        labels = torch.tensor(dataset.truth(dataset.train_labels))
         perfect, trivial = self.perfect(labels, dataset.classes), self.trivial(labels, dataset.classes)
         if not math.isfinite(perfect - trivial) or perfect == trivial:
             raise self._refusal(

@@ -98,9 +98,6 @@ def test_medmnists_names_are_known(load, tmp_path):
     assert (dataset.train_inputs == PIXELS[:30].transpose(0, 3, 1, 2)).all()
     assert dataset.test_labels.tolist() == LABELS[34:].tolist()
     assert "val_images left out" in dataset.notes[-1]
-    np.savez(tmp_path / "chestmnist.npz", **arrays | {"train_labels": RANDOM.integers(2, size=(30, 14))})
-    with pytest.raises(ValueError, match="A sample has one label"):
-        load("chestmnist.npz")
 
 
 def test_channels_that_come_last_move_for_a_built_in_convolution_or_when_asked(load, tmp_path):

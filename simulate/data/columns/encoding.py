@@ -1,15 +1,13 @@
 """A column of a table as a model's inputs: numbers, categories, arrays or images."""
 
-import io
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute
-from PIL import Image, ImageOps
 
-from .samples import check_size
+from .images import decoded_images
 
 # Its functions are made at import, where a type checker cannot see them.
 compute: Any = pyarrow.compute
@@ -59,7 +57,7 @@ def encode(name: str, column: pa.ChunkedArray, place: Place, image_size: int | N
     """Rows × …. A text, even a missing one, becomes its category's number. A missing number is NaN."""
     kind = column.type
     if is_image(kind):
-        return _images(column, place, image_size)
+        return decoded_images(column, place, image_size)
     if is_text(kind):
         return _category_numbers(name, column)
     if pa.types.is_temporal(kind) and not pa.types.is_interval(kind):
@@ -100,28 +98,11 @@ def _category_numbers(name: str, column: pa.ChunkedArray) -> np.ndarray:
     return numbered[:, None]
 
 
-def _images(column: pa.ChunkedArray, place: Place, size: int | None) -> np.ndarray:
-    """Grey images have one channel, unless others are in colour. A `size` crops and scales to a square."""
-    check_size(len(column), (size or 1) ** 2)
-    images: list[np.ndarray] = []
-    for row, cell in enumerate(cell.as_py() for cell in column):
-        try:
-            with Image.open(io.BytesIO(cell["bytes"]) if cell["bytes"] else cell["path"] or "") as image:
-                if image.mode.startswith(("I", "F")):
-                    raise ValueError("it has more than 8 bits a pixel; store it as an array")
-                grey = Image.getmodebase(image.mode) == "L" and image.mode != "P"
-                converted = image.convert("L" if grey else "RGB")
-                pixels = np.asarray(ImageOps.fit(converted, (size, size)) if size else converted)
-                images.append(pixels[None] if grey else pixels.transpose(2, 0, 1))
-        except Exception as error:  # Each of Pillow's decoders has its own.
-            raise ValueError(f"cannot read the image in {place(row)}: {error}") from None
-        check_size(len(column), images[-1].size)
-        if images[-1].shape[1:] != images[0].shape[1:]:
-            raise ValueError(
-                f"the image in {place(row)} has {images[-1].shape[1:]} pixels, and the first "
-                f"{images[0].shape[1:]}. Resize them to one size, or set data.image_size."
-            )
-    stacked = np.empty((len(images), max(map(len, images)), *images[0].shape[1:]), np.uint8)
-    for row, pixels in enumerate(images):
-        stacked[row] = pixels
-    return stacked
+def as_lists(values: np.ndarray) -> pa.Array:
+    """A column whose cells are the array's rows."""
+    column = pa.array(values.ravel())
+    if not values.size:
+        raise ValueError("it holds empty inputs")
+    for length in reversed(values.shape[1:]):
+        column = pa.FixedSizeListArray.from_arrays(column, length)
+    return column

@@ -1,0 +1,1 @@
+"""What a column of a table means: inputs, labels, or a name that a model must not see."""
