@@ -138,7 +138,7 @@ class Setting:
         return [part for method in chosen for part in method.nested_parts()]
 
     def parameter_count(self, dataset: Dataset) -> int:
-        outputs = Loss.parse(self.loss).widths(dataset.classes)[0]
+        outputs = self.task(dataset).widths[0]
         return Model.parse(self.model).parameter_count(dataset.shape, outputs)
 
     @property
@@ -233,6 +233,8 @@ class Setting:
             )
         if self.inclusion and task.dataset.regression:
             raise ValueError("inclusion measures accuracy by class, which a regression lacks. Leave it out.")
+        if self.inclusion and task.dataset.label_sets:
+            raise ValueError("inclusion needs one class for each sample, not several labels. Leave it out.")
 
 
 def _check_population(clients: int, byzantine: int, sampled: int | None) -> None:
