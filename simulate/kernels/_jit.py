@@ -17,7 +17,7 @@ __all__ = ["Array", "Compiler", "aligned_zeros", "row_of"]
 # Reordered sums vectorise; unlike full fastmath, these flags let NaN and infinity through.
 _REORDER = {"reassoc", "contract", "nsz"}
 # Numba notices a change only in a kernel's own file. These others also decide its machine code.
-_TOOLS = {"_arrays", "_jit", "_lanes", "_networks", "_simd", "_team"}
+_TOOLS = {"_arrays", "_eigen", "_jit", "_lanes", "_networks", "_products", "_simd", "_team"}
 _FILES = [file for file in sorted(Path(__file__).parent.glob("*.py")) if file.stem in _TOOLS]
 _EDITION = zlib.crc32(b"".join(file.read_bytes() for file in _FILES))
 
@@ -51,8 +51,10 @@ def parallel(function: Callable[..., None]) -> Any:
 serial = _compiler(fastmath=_REORDER, forceinline=True)
 finite_only = _compiler(fastmath=_REORDER | {"nnan", "ninf"}, forceinline=True)
 as_written = _compiler()
-# For a helper that only kernels call. It compiles faster, as it needs no way in from Python.
+# For helpers that only kernels call. They compile faster, as they need no way in from Python.
 inlined = _compiler(forceinline=True, no_cpython_wrapper=True)
+# Only for code that no second optimisation could round differently.
+called = _compiler(no_cpython_wrapper=True)
 prange = cast(Callable[[int], range], next_piece)
 
 # Work is cut into this many parts whatever the thread count, so that sums keep their order.

@@ -15,33 +15,40 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from ._arrays import INDEX, intrinsic
-from ._simd import VECTOR_BYTES, add_lanes, splat
+from ._simd import VECTOR_BYTES, add_lanes, operands, splat
 
 # Four registers of float64: enough independent sums to hide the delay of an addition.
 LANES = VECTOR_BYTES // 2
+# The float64 values in one register, for matrices so small that LANES would mostly be padding.
+REGISTER = VECTOR_BYTES // 8
 _INT32 = ir.IntType(32)
 
 
 class Lanes(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(f"Lanes({dtype})")
+    def __init__(self, dtype: Any, count: int = LANES) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(f"Lanes({dtype}, {count})")
 
 
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Lanes) -> None:
-        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), LANES))
+        element = manager.lookup(kind.dtype).get_value_type()
+        super().__init__(manager, kind, ir.VectorType(element, kind.count))
+
+
+_ONE_REGISTER = Lanes(types.float64, REGISTER)
 
 
 def _widest(*kinds: Any) -> Lanes:
     single = all(getattr(kind, "dtype", kind) == types.float32 for kind in kinds)
-    return Lanes(types.float32 if single else types.float64)
+    count = next((kind.count for kind in kinds if isinstance(kind, Lanes)), LANES)
+    return Lanes(types.float32 if single else types.float64, count)
 
 
 def _converted(context: Any, builder: Any, value: Any, kind: Any, wanted: Lanes) -> Any:
     if not isinstance(kind, Lanes):
-        return splat(builder, context.cast(builder, value, kind, wanted.dtype), LANES)
+        return splat(builder, context.cast(builder, value, kind, wanted.dtype), wanted.count)
     convert = builder.fpext if wanted.dtype == types.float64 else builder.fptrunc
     return value if kind == wanted else convert(value, context.get_value_type(wanted))
 
@@ -72,7 +79,7 @@ _define("fdiv", operator.truediv)
 
 
 def _call(builder: Any, name: str, vector: Any, result: Any, *values: Any, suffix: str = "") -> Any:
-    name = f"llvm.{name}.v{LANES}{vector.element.intrinsic_name}{suffix}"
+    name = f"llvm.{name}.v{vector.count}{vector.element.intrinsic_name}{suffix}"
     kind = ir.FunctionType(result, [value.type for value in values])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
 
@@ -187,3 +194,47 @@ def store(_: Any, row: Any, column: Any, lanes: Any) -> Any:
                 _call(builder, "masked.store", value.type, ir.VoidType(), *values, suffix=".p0")
 
     return (types.void(row, types.int64, lanes), emit) if row.layout == "C" else None
+
+
+def _keep_small(_context: Any, builder: Any, *_: Any) -> None:
+    builder.function.attributes.add("optsize")
+    if "alwaysinline" not in builder.function.attributes:
+        builder.function.attributes.add("noinline")
+
+
+@intrinsic
+def keep_small(_: Any) -> Any:
+    """Spare this function LLVM's own unrolling, vectors and inlining, which take most of its compile time."""
+    return types.void(), _keep_small
+
+
+@intrinsic
+def register_of(_: Any, number: Any) -> Any:
+    """As `filled`, for one register of float64."""
+    return _ONE_REGISTER(number), _emitter(lambda _, value: value)
+
+
+@intrinsic
+def read(_: Any, array: Any, i: Any) -> Any:
+    """Register i of a contiguous float64 array that is addressed as if flat. Nothing checks its end.
+
+    A function that reads registers has chosen its own vectors, so this implies `keep_small`.
+    """
+
+    def emit(context: Any, builder: Any, *call: Any) -> Any:
+        _keep_small(context, builder)
+        memory, i = operands(context, builder, *call)
+        return memory.load(builder.mul(i, INDEX(REGISTER)))
+
+    return (_ONE_REGISTER(array, types.int64), emit) if array.dtype == types.float64 else None
+
+
+@intrinsic
+def write(_: Any, array: Any, i: Any, value: Any) -> Any:
+    """The reverse of `read`."""
+
+    def emit(context: Any, builder: Any, *call: Any) -> None:
+        memory, i, value = operands(context, builder, *call)
+        memory.store(value, builder.mul(i, INDEX(REGISTER)))
+
+    return (types.void(array, types.int64, _ONE_REGISTER), emit) if array.dtype == types.float64 else None

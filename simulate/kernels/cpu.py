@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from . import _gram, _linear, _sorting
+from . import _gram, _linear, _shifts, _sorting
 from ._jit import Array
 from ._networks import GROUP, merges
 from ._team import team
@@ -120,4 +120,14 @@ def near_median_mean(table: Table, count: int) -> Tensor:
 def merged_window_mean(bounds: Tensor, forged: Tensor, count: int) -> Tensor:
     values = _array(forged)
     _sorting.merged_window(_array(bounds), values, count, out := np.empty_like(values))
+    return torch.from_numpy(out)
+
+
+def class_shifts(among: Tensor, with_roots: Tensor, near: Tensor, ridge: float) -> Tensor:
+    """For small rounds. Beyond about a hundred updates, LAPACK is quicker and takes less memory."""
+    products, (batch, n, _) = _array(among), with_roots.shape
+    if products.shape != (batch, n, n) or near.shape != (batch, n):
+        raise ValueError("class_shifts needs the same rounds and updates in all its arguments")
+    out = np.empty(products.shape)
+    _shifts.class_shifts(products, _array(with_roots), _array(near), float(ridge), out)
     return torch.from_numpy(out)

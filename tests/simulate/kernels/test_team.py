@@ -60,5 +60,7 @@ def test_a_parallel_kernel_only_names_values_before_its_one_shared_loop():
             *before, loop = function.body[bool(ast.get_docstring(function)) :]
             assert ast.unparse(loop.iter).startswith("prange("), function.name
             for line in before:
+                if ast.unparse(line) == "keep_small()":
+                    continue
                 assert isinstance(line, ast.Assign), function.name
                 assert "[" not in ast.unparse(line.targets), function.name
