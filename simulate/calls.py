@@ -18,7 +18,7 @@ def aggregate(
     rule: str | Rule | Callable[..., Any],
     updates: Any,
     *,
-    f: int = 0,
+    f: int | None = None,
     seed: int | None = None,
     root: Any = None,
     root_loss: Callable[[Any], float] | None = None,
@@ -29,8 +29,10 @@ def aggregate(
 ) -> Any:
     """Combine n × d `updates` into one d-vector of the same kind (NumPy or torch), dtype and device.
 
-    The rule is told that up to `f` updates may be Byzantine. Rows with NaN or infinity are dropped, and f
-    falls by as many. `root` is the server's own update from clean data, for the rules that need one.
+    The rule is told that up to `f` updates may be Byzantine: by default the most that it admits, and under
+    half of them. Rows with NaN or infinity are dropped, and f falls by as many.
+
+    `root` is the server's own update from clean data, for the rules that need one.
     `root_loss(update)` is the loss on that data after the model steps by `update`, for `zeno`. `class_roots`
     has a row for each class of that data: the server's update on that class alone. `root` is then their mean
     unless it is given. `sizes` holds the clients' sample counts, for `fedavg`. With no `seed`, a random rule

@@ -25,12 +25,15 @@ from .rules.subsets import UNKNOWN_PIVOT, check_pivots, pivots
 class Server:
     """Keeps what some rules carry between rounds: the last aggregate, and what they learnt of each client.
 
-    The rule is told that up to `f` updates a round may be Byzantine. With no `seed`, a random rule draws from
-    the operating system once each round's updates are in, as a deployed server should.
+    The rule is told that up to `f` updates a round may be Byzantine: by default the most that it admits, and
+    under half of the round. With no `seed`, a random rule draws from the operating system once each round's
+    updates are in, as a deployed server should.
     """
 
-    def __init__(self, rule: str | Rule | Callable[..., Any], *, f: int = 0, seed: int | None = None) -> None:
-        self.rule, self.f = Rule.parse(rule), as_count(f, "f")
+    def __init__(
+        self, rule: str | Rule | Callable[..., Any], *, f: int | None = None, seed: int | None = None
+    ) -> None:
+        self.rule, self.f = Rule.parse(rule), None if f is None else as_count(f, "f")
         self._seed, self._round = seed, 0
         self._previous: Tensor | None = None
         self._memory: Memory = {}
@@ -53,11 +56,13 @@ class Server:
             given = StateDicts(updates, "updates")
             flat = given.root_data(root, root_loss, class_roots) | given.model(parameters, shapes)
             vector = self.aggregate(given.rows, clients=clients, sizes=sizes, **flat)
-            return given.restore_aggregate(vector, self.f)
+            # A plain mean that was given no f suspects nobody, so it guesses no variances.
+            f = self._f_among(len(given.rows)) if self.rule.robust else self.f or 0
+            return given.restore_aggregate(vector, f)
         rows = as_rows(updates, "updates")
         n, d = rows.shape
-        known = root_view(root, root_loss, class_roots, rows, updates)
-        check_rules([self.rule], n, self.f, known)
+        known, f = root_view(root, root_loss, class_roots, rows, updates), self._f_among(n)
+        check_rules([self.rule], n, f, known)
         model = server_model(parameters, shapes, rows)
         if self._previous is not None and len(self._previous) != d:
             raise ValueError(
@@ -72,7 +77,7 @@ class Server:
         if received.n == 0:
             raise ValueError(f"all {n} updates hold NaN or infinity")
         context = Context(
-            f=self.f,
+            f=f,
             stream=Stream.from_seed(self._seed).child(self._round),
             previous=None if self._previous is None else self._previous.to(rows),
             memories=self._memory,
@@ -85,6 +90,9 @@ class Server:
         step = ServerStep(self.rule, received, context)
         self._previous, self._memory, self._round = step.aggregate.clone(), step.memories, self._round + 1
         return same_kind(step.aggregate, updates)
+
+    def _f_among(self, n: int) -> int:
+        return self.rule.default_f(n) if self.f is None else self.f
 
     def _check_pivots(self, n: int, by_place: bool) -> None:
         if by_place:

@@ -138,7 +138,8 @@ def root(results: PaperResults) -> Exhibit:
     draw_intervals(panels, table, "x", "rule")
     attacked = _attacked(runs.assign(case=runs["x"] + "% attackers"))
     ours, theirs = (
-        by_seed(attacked.loc[attacked["rule"] == rule], "accuracy", "case") for rule in ("ls_root", "fltrust")
+        by_seed(attacked.loc[attacked["rule"] == rule], "accuracy", "case")
+        for rule in ("ls_root(radius=1)", "fltrust")
     )
     caption = "Final test accuracy of the rules that use root data, with 95% intervals."
     return Exhibit(

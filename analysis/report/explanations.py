@@ -72,6 +72,7 @@ ATTACKS = {
     "schedule": "plays the attack inside it only in some rounds",
     "she": "is Shejwalkar and Houmansadr's attack: it moves a known rule as far as it can in each round",
     "sign_flip": "sends the reverse of the attackers' own honest updates",
+    "spike": "sends one huge update now and then, to mislead a rule with memory, and otherwise attacks",
     "strongest": "searches at length for the update that moves a known rule's result furthest",
     "targeted_flip": "trains with one class labelled as another",
     "tilt": "plans ahead, and imitates the server's own update so as to be trusted",

@@ -11,7 +11,7 @@ from matplotlib.ticker import PercentFormatter
 from ...gametheory import evaluate, fictitious_play, knowledge_curve
 from ..figures.canvas import BLUE, FONT_SIZE, GREY, VERMILION, axes_of_size, legend_above, wrap
 from ..figures.game import heat_map, mix_figure
-from ..results.run import STRATEGY_FORMAT
+from ..results.formats import strategy_format
 from ..results.table_solution import TableSolution
 from ..results.wording import count
 from . import table_findings as findings
@@ -45,7 +45,7 @@ def table_report_files(solution: TableSolution, source: str, quantity: str) -> d
         learning=_learning_sentence(learning.rounds_to(0.9), len(learning.losses) - 1),
     )
     result = solution.to_json()
-    strategy = {"format": STRATEGY_FORMAT, "defense": result["defense"]}
+    strategy = {"format": strategy_format(result["defense"]), "defense": result["defense"]}
     stored = {"solution.json": result, "strategy.json": strategy}
     return {name: (json.dumps(data, indent=2) + "\n").encode() for name, data in stored.items()} | files
 

@@ -47,8 +47,8 @@ def warnings(outcome: "Outcome") -> list[str]:
         found += [
             f"Honest updates have a length of about {number(length)}, far below the radius of "
             f"{number(radius)} in `{column.rule}`. A distant attacker then pulls harder than an honest "
-            "client does. `radius='median'` follows the updates' own scale, but gives less weight to "
-            "honest clients that differ from the rest."
+            "client does. The default, `radius='median'`, follows the updates' own scale, but gives less "
+            "weight to honest clients that differ from the rest."
             for column in outcome.point.columns
             if (radius := max(column.fixed_radii, default=0)) > FAR_BELOW * length
         ]

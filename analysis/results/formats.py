@@ -1,5 +1,102 @@
-"""The versions of the JSON files that are drawn from the results."""
+"""The versions of the stored JSON files, and the migration of the names in older files.
 
-STRATEGY_FORMAT = SUMMARY_FORMAT = 1
-# A reader of format 1 would deploy a strategy without its server optimiser, so it must refuse such a file.
-STRATEGY_FORMAT_WITH_SERVER = 2
+Some rules once had defaults with units. A stored name that left such an argument out is given it when it is
+read, and so keeps its meaning.
+"""
+
+import ast
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SUMMARY_FORMAT = 1
+# From this format on, a rule that leaves out its radius or penalty has one without units.
+STRATEGY_FORMAT = 3
+
+# Each of these rules with its arguments in order, and the former defaults of those that changed.
+_FORMER: dict[str, dict[str, float | None]] = {
+    "ls": {"rule": None, "alpha_t": None, "alpha_b": None, "radius": 1},
+    "ls_root": {"alpha_t": None, "alpha_b": None, "radius": 1},
+    "weak_dp": {"radius": 5, "sigma": 0.025},
+    "zeno": {"rho": 0.0005, "squares": None},
+}
+# Where names stand in a run's manifest and in the tables. Elsewhere the same word may be a class or a site.
+_OF_A_STUDY = ("rules", "attacks", "feedback")
+_OF_A_POINT = (
+    *("columns", "attacks", "defenses", "responses", "winner", "planners", "harm_responses", "root_twins"),
+    *("rate_trials", "models", "not_admitted", "stresses"),
+)
+_OF_A_TABLE = ("rule", "attack", "base")
+
+
+def former_name(name: str) -> str:
+    """The name that says today what this one said before. Text that is no such name stays as it is."""
+    if not any(rule in name.lower() for rule in _FORMER):
+        return name
+    try:
+        tree = ast.parse(name.strip(), mode="eval").body
+        before, after = ast.unparse(tree), ast.unparse(_stated(tree))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return name
+    return name if after == before else after
+
+
+def strategy_format(rules: Iterable[str], has_server: bool = False) -> int:
+    """The oldest format that says the same, so that an older release refuses only what it would misread.
+
+    A reader of format 1 would deploy a strategy without its server optimiser.
+    """
+    if any(former_name(rule) != rule for rule in rules):
+        return STRATEGY_FORMAT
+    return 2 if has_server else 1
+
+
+def former_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
+    """A run's manifest. Whatever is damaged stays so, for the reader to refuse."""
+    study, points = manifest.get("study"), manifest.get("points")
+    if not isinstance(points, list):
+        return manifest
+    points = [_under(_OF_A_POINT, point) for point in points]
+    return manifest | {"study": _under(_OF_A_STUDY, study), "points": points}
+
+
+def former_table(table: "pd.DataFrame") -> "pd.DataFrame":
+    for column in table.columns.intersection(list(_OF_A_TABLE)):
+        names = {name: former_name(name) for name in table[column].dropna().unique()}
+        table = table.assign(**{column: table[column].map(names).astype(table[column].dtype)})
+    return table
+
+
+def _under(keys: tuple[str, ...], content: Any) -> Any:
+    if not isinstance(content, dict):
+        return content
+    return content | {key: _throughout(content[key]) for key in keys if key in content}
+
+
+def _throughout(content: Any) -> Any:
+    if isinstance(content, dict):
+        return {_throughout(key): _throughout(value) for key, value in content.items()}
+    if isinstance(content, list):
+        return list(map(_throughout, content))
+    return former_name(content) if isinstance(content, str) else content
+
+
+def _stated(node: ast.expr) -> ast.expr:
+    match node:
+        case ast.Constant(str(quoted)):
+            return ast.Constant(former_name(quoted))
+        case ast.Name(word) if word.lower() in _FORMER:
+            return _stated(ast.Call(node, [], []))
+        case ast.Call(ast.Name(word), positional, keywords):
+            former = _FORMER.get(word.lower(), {})
+            given = {(each.arg or "").lower(): _stated(each.value) for each in keywords}
+            named = [key for key in former if key not in list(former)[: len(positional)]]
+            # With no weight on the other clients, the radius plays no part.
+            if not (isinstance(weight := given.get("alpha_b"), ast.Constant) and weight.value == 0):
+                given = {key: ast.Constant(former[key]) for key in named if former[key]} | given
+            order = [*(key for key in named if key in given), *(key for key in given if key not in named)]
+            arguments = [ast.keyword(key, given[key]) for key in order]
+            return ast.Call(node.func, list(map(_stated, positional)), arguments)
+    return node

@@ -9,7 +9,7 @@ import pandas as pd
 
 from .backdoor import SuccessRates
 from .caveats import warnings
-from .formats import STRATEGY_FORMAT, STRATEGY_FORMAT_WITH_SERVER, SUMMARY_FORMAT
+from .formats import SUMMARY_FORMAT, strategy_format
 from .impact import Impact
 from .matrix import UNIFORM, Game, Matrix
 from .record import Defense, Point, Record, grid_of
@@ -185,7 +185,7 @@ class Outcome:
         else:
             return None
         strategy = {
-            "format": STRATEGY_FORMAT,
+            "format": strategy_format(defense, bool(self.point.server)),
             "defense": defense,
             "f": self.point.setting["f"],
             "basis": basis,
@@ -196,7 +196,7 @@ class Outcome:
         if self.point.rate_trials:
             strategy["learning_rate"] = self.learning_rate
         if self.point.server:
-            strategy |= {"format": STRATEGY_FORMAT_WITH_SERVER, "server": self.point.server}
+            strategy["server"] = self.point.server
         return strategy | {"alpha_equilibrium": self.game.support if self.game else None}
 
     @property

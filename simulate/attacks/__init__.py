@@ -9,6 +9,7 @@ from . import (
     lookahead,
     mimic,
     she,
+    spike,
     statistical,
     steady,
     strongest,

@@ -20,7 +20,7 @@ from ..rules import Rule
 from ..rules.subsets import pivots
 from .cases import Case, cases, shrunk, usual_case
 from .made_up_views import Bowl, PoisonedBowl
-from .state import loses_state
+from .state import loses_state, scarred
 
 Subject = Rule | Attack
 # An output this many times longer than every honest update has followed the attackers.
@@ -38,6 +38,8 @@ class Clause:
     # Rounding settles the ties of small rounds, so a clause that compares two roundings avoids them.
     without_ties: bool = False
     required: bool = True
+    # A clause that plays many rounds takes too long to shrink, and no one round shows its fault.
+    shrinks: bool = True
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,8 @@ def check(subject: Subject, count: int = 200, shrink: bool = True) -> Iterator[V
         variants = [variant for round in rounds for variant in clause.variants(round)]
         for tried, case in enumerate(variants, 1):
             if fault(case):
-                case = shrunk(case, lambda case, fault=fault: bool(fault(case)), least_n) if shrink else case
+                if shrink and clause.shrinks:
+                    case = shrunk(case, lambda case, fault=fault: bool(fault(case)), least_n)
                 yield Verdict(clause, tried, case, fault(case) or "it fails only now and then")
                 break
         else:
@@ -234,6 +237,9 @@ _FINITE = Clause("finite", "is finite on finite updates, even tied or zero ones"
 _PURE = Clause("pure", "leaves its input alone, and repeats with a seed", _impure)
 _NAME = Clause("name", "has a name that parses back to it", _misnamed, without_ties=True)
 _STATE = Clause("state", "keeps all that it learns in its state, as clients come and go", loses_state)
+_MEMORY = Clause(
+    "memory", "is not misled for long by one bad round", scarred, without_ties=True, shrinks=False
+)
 _UNITS = Clause(
     "units", "scales with the updates", _minds_units, _in_both_precisions, without_ties=True, required=False
 )
@@ -246,6 +252,6 @@ RULE_CLAUSES = (
     Clause(
         "batch", "does the same in an attack's search", _differs_in_batches, _in_float64, without_ties=True
     ),
-    *(_NAME, _UNITS),
+    *(_MEMORY, _NAME, _UNITS),
 )
 ATTACK_CLAUSES = (_SHAPE, replace(_FINITE, required=False), _PURE, _NAME, _UNITS)

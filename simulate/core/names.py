@@ -75,9 +75,13 @@ class Named:
                 arguments += map(str, value)
             elif field.default is MISSING and not field.kw_only:
                 arguments.append(_literal(value))
-            elif value != field.default:
+            elif value != field.default or self.always_names(field.name):
                 arguments.append(f"{field.name}={_literal(value)}")
         return f"{self.name}({', '.join(arguments)})" if arguments else self.name
+
+    def always_names(self, argument: str) -> bool:
+        """Whether the name states this argument even at its default."""
+        return False
 
     def nested_parts(self) -> Iterator["Named"]:
         """This object, then everything named in its arguments, however deep."""
@@ -100,9 +104,11 @@ class Named:
             return cls.adopt(text)._from_call([], {})
         if not isinstance(text, str):
             raise ValueError(f"expected the name of a {cls.kind}, not {text!r}")
-        name, positional, keywords = _read_call(text, cls.kind)
+        name, positional, keywords, inner = _read_call(text, cls.kind)
         if name not in cls.registry:
             raise ValueError(f"unknown {cls.kind} {name!r}. {suggestion(name, cls.registry)}")
+        if cls.kind == "rule" and inner in cls.registry and cls.is_built_in(name):
+            _check_wraps(cls.registry[name], inner)
         return cls.registry[name]._from_call(positional, keywords)
 
     @classmethod
@@ -126,6 +132,16 @@ class Named:
         return cls(**given)
 
 
+def _check_wraps(member: type[Named], inner: str) -> None:
+    """`weak_dp(median)` reads as one rule around another, so it must not pass for `radius='median'`."""
+    first = next(iter(_hints(member)), None)
+    if first not in (None, "rule", "rules"):
+        raise ValueError(
+            f"{member.name} cannot wrap the rule {inner}. Its first argument is {first}, "
+            f"as in {member.name}({first}=...)."
+        )
+
+
 @cache
 def _hints(cls: type[Named]) -> dict[str, Any]:
     hints = get_type_hints(cls, include_extras=True)
@@ -139,18 +155,20 @@ def _literal(value: Any) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _read_call(text: str, kind: str) -> tuple[str, list[Any], dict[str, Any]]:
+def _read_call(text: str, kind: str) -> tuple[str, list[Any], dict[str, Any], str]:
+    """The name, its arguments, and the first of them if that is a word without quotes."""
     depth = np.cumsum([(letter in "([") - (letter in ")]") for letter in text[:MAX_NAME_LENGTH]])
     if len(text) > MAX_NAME_LENGTH or depth.max(initial=0) > MAX_NESTING:
         raise ValueError(f"a name may have {MAX_NAME_LENGTH:,} characters and nest {MAX_NESTING} deep")
     try:
         match ast.parse(text.strip().lower(), mode="eval").body:
             case ast.Name(name):
-                return name, [], {}
+                return name, [], {}, ""
             case ast.Call(ast.Name(name), positional, keywords):
                 named = {str(keyword.arg): _argument(keyword.value) for keyword in keywords}
                 if len(named) == len(keywords):
-                    return name, [_argument(node) for node in positional], named
+                    word = positional[0].id if positional and isinstance(positional[0], ast.Name) else ""
+                    return name, [_argument(node) for node in positional], named, word
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         pass
     raise ValueError(

@@ -156,6 +156,11 @@ class Rule(Named, kind="rule"):
             (f for f in range(n) if self.fewest_updates(f) <= n and not self.excess(n, f)), default=None
         )
 
+    def default_f(self, n: int) -> int:
+        """The most attackers that the rule admits among n updates, as long as they are under half."""
+        falling = range((n - 1) // 2, 0, -1)
+        return next((f for f in falling if self.fewest_updates(f) <= n and not self.excess(n, f)), 0)
+
     def children(self) -> tuple["Rule", ...]:
         return ()
 

@@ -7,10 +7,12 @@ from torch import Tensor
 
 from ..geometry.updates import Updates
 from ..geometry.vectors import Span, Vector
-from .base import Aggregate, Context, Memory, Rule
+from .base import Aggregate, Context, Memory, Rule, clip_factors, median
 
 # Cosines from float32 updates are no surer than this, so a client this like another is its copy.
 _COPY = 1e-6
+# A history gains at most this many median lengths in a round. A longer update would stay its direction.
+_LONGEST = 3.0
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class FoolsGold(Rule, name="foolsgold"):
     Deployment: stable client ids (`clients=`), one `Server` for all rounds
     """
 
+    REVISION = 2
     SERVER_INPUTS = ("ids",)
     # Attackers that differ from each other are averaged in, however long their updates.
     ROBUST = False
@@ -42,13 +45,18 @@ class FoolsGold(Rule, name="foolsgold"):
         )
 
     def remember(self, updates: Updates, context: Context) -> Memory:
-        rows = Vector(updates.span, updates.weights[0]).values
+        rows = Vector(updates.span, _entries(updates)[0]).values
         sums = _padded(context.memory.get("sums", rows[:0]).to(rows), updates)
         # Overflow is held at the largest number, so that one client cannot turn the cosines into NaN.
         return {"sums": sums.index_add(0, _ids(updates), rows).nan_to_num_()}
 
     def fewest_updates(self, f: int) -> int:
         return 1
+
+
+def _entries(updates: Updates) -> Tensor:
+    """What this round adds to each history, as weights on the span."""
+    return clip_factors(updates.lengths, _LONGEST * median(updates.lengths))[:, :, None] * updates.weights
 
 
 def _ids(updates: Updates) -> Tensor:
@@ -65,10 +73,10 @@ def _history_gram(updates: Updates, context: Context) -> Tensor:
     """Inner products of the clients' summed updates, this round's included."""
     span, sums = updates.span.whole, context.memory.get("sums")
     if sums is None:
-        weights = span.lift(updates.weights)
+        weights = span.lift(_entries(updates))
         return weights @ span.gram @ weights.mT
     past = _padded(sums.to(span.rows), updates)[_ids(updates)]
     joint = Span(span.rows, torch.cat([span.extra, past]), centre=torch.zeros_like(past[0]))
     own = joint.identity[: updates.n, : updates.n].expand(updates.batch, -1, -1)
-    weights = torch.cat([updates.weights, own], 2)
+    weights = torch.cat([_entries(updates), own], 2)
     return weights @ joint.gram[:-1, :-1] @ weights.mT

@@ -55,7 +55,7 @@ class Hedge(Candidates, name="hedge"):
         memory, count = context.memory, len(self.rules)
         if not memory:
             return torch.full((count,), 1 / count, dtype=torch.float64, device=updates.span.device)
-        step = self.rate * (8 * math.log(count) / memory["rounds"]).sqrt()
+        step = self.rate * (8 * math.log(count) / memory["rounds"].clamp(min=1)).sqrt()
         return (-step * memory["losses"]).softmax(0)
 
     def apply(self, updates: Updates, context: Context) -> Aggregate:

@@ -10,10 +10,13 @@ from torch import Tensor
 from ..core.arguments import Range
 from ..geometry.updates import Updates
 from ..kernels import branching
-from .base import Aggregate, Context, Memory, Rule, typical_distance
+from .base import Aggregate, Context, Memory, Rule, lowest, typical_distance
 
 # An update counts as at most this far from another, in typical squared distances. Beyond it, it is shut out.
 _FURTHEST = 1e4
+# An update this far from most others is plain to see in its own round. It is judged there, and not
+# remembered: the filter has only so much weight to take away, and would spend it on that client for long.
+_FAR = 16.0
 
 
 @dataclass(frozen=True)
@@ -25,32 +28,38 @@ class HistoryFilter(Rule, name="history_filter"):
     Deployment: stable client ids (`clients=`), one `Server` for all rounds
     """
 
+    REVISION = 2
     SERVER_INPUTS = ("ids",)
     REMEMBERS_BATCHES = True
 
     keep: Annotated[float, Range(ge=0, le=1)] = 0.95
 
     def apply(self, updates: Updates, context: Context) -> Aggregate:
-        present, history = self._distances(updates, context)
-        shares = branching.filtered_shares(_gram(history), context.f)
-        near = present.median(2).values < _FURTHEST
-        return Aggregate(updates.average(torch.where(near, shares + 1e-300, 0.0)))
+        (past, newest), present = self._past(updates, context), updates.once(_relative_distances)
+        shares = branching.filtered_shares(_gram(past.lerp(present, newest)), context.f)
+        apart = updates.once(_from_most_others)
+        shut_out = (apart >= _FURTHEST) | (apart > _FAR) & lowest(-apart, context.f)
+        return Aggregate(updates.average(torch.where(shut_out, 0.0, shares + 1e-300)))
 
     def remember(self, updates: Updates, context: Context) -> Memory:
-        (distances, meetings), history = _stored(updates, context), self._distances(updates, context)[1]
+        (past, newest), present = self._past(updates, context), updates.once(_relative_distances)
+        far = updates.once(_from_most_others) > _FAR
+        # A pair with a far update moves no further apart than it was, or than a typical pair is.
+        noted = torch.where(far[:, :, None] | far[:, None], present.minimum(past.clamp(min=1)), present)
+        (distances, meetings), history = _stored(updates, context), past.lerp(noted, newest)
         if _everyone_in_order(updates, meetings):
             return {"distances": history, "meetings": meetings + 1}
         distances, pairs = distances.expand(updates.batch, -1, -1).clone(), _pairs(updates)
         distances[:, *pairs] = history
         return {"distances": distances, "meetings": meetings.index_put(pairs, meetings[pairs] + 1)}
 
-    def _distances(self, updates: Updates, context: Context) -> tuple[Tensor, Tensor]:
-        """This round's, and the running means with them in. A pair that has seldom met has a plain mean."""
-        (distances, meetings), present = _stored(updates, context), updates.once(_relative_distances)
+    def _past(self, updates: Updates, context: Context) -> tuple[Tensor, Tensor]:
+        """The running means, and this round's share in them. A pair that has seldom met has a plain mean."""
+        distances, meetings = _stored(updates, context)
         if not _everyone_in_order(updates, meetings):
             pairs = _pairs(updates)
             distances, meetings = distances[:, *pairs], meetings[pairs]
-        return present, distances.lerp(present, (meetings + 1).reciprocal().clamp(min=1 - self.keep))
+        return distances, (meetings + 1).reciprocal().clamp(min=1 - self.keep)
 
 
 def _everyone_in_order(updates: Updates, meetings: Tensor) -> bool:
@@ -80,6 +89,10 @@ def _relative_distances(updates: Updates) -> Tensor:
     """Squared distances in units of the round's typical one, so that early rounds do not outweigh late."""
     relative = updates.distances / typical_distance(updates)[:, None, None]
     return relative.nan_to_num(0).clamp(max=_FURTHEST).contiguous()
+
+
+def _from_most_others(updates: Updates) -> Tensor:
+    return updates.once(_relative_distances).median(2).values
 
 
 def _gram(distances: Tensor) -> Tensor:

@@ -24,21 +24,38 @@ def _include(updates: Updates, reference: Aggregate, options: "LS | LSRoot") -> 
     return Aggregate(vector, reference.admitted)
 
 
+def _fewest_for_radius(options: "LS | LSRoot", f: int) -> int:
+    return 2 * f + 1 if options.radius == "median" and options.alpha_b > 0 else 1
+
+
+def _states_radius(options: "LS | LSRoot", argument: str) -> bool:
+    """A reader of the paper would take a name with no radius for its radius of 1."""
+    return argument == "radius" and options.alpha_b > 0
+
+
 @dataclass(frozen=True)
 class LS(Wrapper, name="ls"):
     """F∘LS: what F trusts weighs alpha_t, any other client alpha_b · min(1, radius / distance from F).
 
-    Needs: what F needs
+    Needs: what F needs; with the median radius, n ≥ 2f + 1
     Cost: F + nd
     Source: the LS paper
     """
 
+    REVISION = 2
+
     alpha_t: PositiveFloat = 1.0
     alpha_b: Share = 1.0
-    radius: Radius = 1.0
+    radius: Radius = "median"
 
     def around(self, updates: Updates, context: Context) -> tuple[Updates, Finish]:
         return updates, lambda output: _include(updates, output, self)
+
+    def fewest_updates(self, f: int) -> int:
+        return max(_fewest_for_radius(self, f), self.rule.fewest_updates(f))
+
+    def always_names(self, argument: str) -> bool:
+        return _states_radius(self, argument)
 
 
 @dataclass(frozen=True)
@@ -51,14 +68,18 @@ class LSRoot(Rule, name="ls_root"):
     Deployment: root data (`root=`)
     """
 
+    REVISION = 2
     SERVER_INPUTS = ("root",)
 
     alpha_t: PositiveFloat = 1.0
     alpha_b: Share = 1.0
-    radius: Radius = 1.0
+    radius: Radius = "median"
 
     def apply(self, updates: Updates, context: Context) -> Aggregate:
         return _include(updates, Aggregate(context.root_vector(updates)), self)
 
     def fewest_updates(self, f: int) -> int:
-        return 2 * f + 1 if self.radius == "median" else 1
+        return _fewest_for_radius(self, f)
+
+    def always_names(self, argument: str) -> bool:
+        return _states_radius(self, argument)

@@ -14,6 +14,9 @@ from .base import Aggregate, Context, Rule, clip_factors, median
 from .local_models import model_geometry
 from .ls import Radius
 
+# BackFed's noise of 0.025, over its radius of 5.
+_SIGMA_PER_RADIUS = 0.005
+
 
 def _noise(updates: Updates, context: Context) -> Vector:
     """Standard normal noise. The rounds of a search share it, so that it does not decide between them."""
@@ -24,7 +27,7 @@ def _noise(updates: Updates, context: Context) -> Vector:
 
 @dataclass(frozen=True)
 class WeakDP(Rule, name="weak_dp"):
-    """The mean of the updates clipped to `radius`, plus N(0, sigma²) noise in each coordinate.
+    """The mean of the updates clipped to `radius`, plus N(0, sigma²) noise; sigma is radius/200 unless given.
 
     Needs: n ≥ 1; with the median radius, n ≥ 2f + 1
     Cost: nd
@@ -32,13 +35,16 @@ class WeakDP(Rule, name="weak_dp"):
     Deployment: secret randomness
     """
 
-    radius: Radius = 5.0
-    sigma: NonNegativeFloat = 0.025
+    REVISION = 2
+
+    radius: Radius = "median"
+    sigma: NonNegativeFloat | None = None
 
     def apply(self, updates: Updates, context: Context) -> Aggregate:
         radius = median(updates.lengths) if self.radius == "median" else self.radius
         mean = updates.combine(clip_factors(updates.lengths, radius) / updates.n)
-        return Aggregate(mean + _noise(updates, context).scaled(self.sigma * updates.ones()[:, :1]))
+        sigma = _SIGMA_PER_RADIUS * radius if self.sigma is None else self.sigma
+        return Aggregate(mean + _noise(updates, context).scaled(sigma * updates.ones()[:, :1]))
 
     def fewest_updates(self, f: int) -> int:
         return 2 * f + 1 if self.radius == "median" else 1

@@ -10,6 +10,9 @@ from ..core.arguments import NonNegativeFloat, Range
 from ..geometry.updates import Updates
 from .base import Aggregate, Context, Rule, Selector, lowest
 
+# With no rho, zeno takes no update this many times longer than the (n − f)-th shortest.
+_ZENO_REACH = 3.0
+
 
 @dataclass(frozen=True)
 class FLTrust(Rule, name="fltrust"):
@@ -61,7 +64,7 @@ class BRDRAG(Rule, name="br_drag"):
 
 @dataclass(frozen=True)
 class Zeno(Selector, name="zeno"):
-    """The mean of the n − f updates with the best score: the fall in root loss, less rho · ‖xᵢ‖².
+    """The mean of the n − f updates of least root loss. Long ones are shut out, or pay rho · ‖xᵢ‖².
 
     Needs: n ≥ f + 1
     Cost: n losses on the root data
@@ -69,21 +72,31 @@ class Zeno(Selector, name="zeno"):
     Deployment: root data (`root_loss=`)
     """
 
+    REVISION = 2
     SERVER_INPUTS = ("root_loss",)
 
-    rho: NonNegativeFloat = 5e-4
+    rho: NonNegativeFloat | None = None
     squares: Literal["sum", "mean"] = "sum"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.rho is None and self.squares == "mean":
+            raise ValueError("zeno: squares says what rho weighs, so give rho too, as in rho=0.0005")
 
     def select(self, updates: Updates, context: Context) -> Tensor:
         assert context.root_loss is not None, "callers check needs_root_loss"
-        rho = self.rho / (updates.span.whole.rows.shape[1] if self.squares == "mean" else 1)
         # The loss before the step is the same for all, so it is left out.
-        penalties = updates.map_rows(context.root_loss) + rho * updates.lengths.square()
-        return lowest(penalties, updates.n - context.f)
+        losses, lengths, count = updates.map_rows(context.root_loss), updates.lengths, updates.n - context.f
+        if self.rho is None:
+            near = lengths <= _ZENO_REACH * lengths.kthvalue(count, 1, keepdim=True).values
+            # An infinite loss becomes the largest number, so that it still comes before a long update.
+            return lowest(losses.nan_to_num().where(near, torch.inf), count)
+        rho = self.rho / (updates.span.whole.rows.shape[1] if self.squares == "mean" else 1)
+        return lowest(losses + rho * lengths.square(), count)
 
     def fewest_updates(self, f: int) -> int:
         return f + 1
 
     @property
     def robust(self) -> bool:
-        return self.rho > 0
+        return self.rho != 0

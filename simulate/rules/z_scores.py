@@ -35,6 +35,7 @@ class AlignIns(Rule, name="alignins"):
     Deployment: the global model (`parameters=`)
     """
 
+    REVISION = 2
     SELECTS = True
     # The scores ignore length, and the radius comes from the kept updates, of which most may be attackers'.
     ROBUST = False
@@ -46,7 +47,8 @@ class AlignIns(Rule, name="alignins"):
         (dots, length), lengths = along_model(updates, context), updates.lengths
         cosines = (dots / lengths / length).nan_to_num(0, 0, 0)
         kept = _ordinary(cosines, self.limit) & _ordinary(self._agreement(updates), self.limit)
-        radius = lengths.where(kept, torch.nan).nanquantile(0.5, 1, keepdim=True)
+        # Of two middle lengths this is the lower, as in the authors' code.
+        radius = lengths.where(kept, torch.nan).nanmedian(1, keepdim=True).values
         sizes = kept * updates.sizes
         shares = sizes / sizes.sum(1, keepdim=True) * clip_factors(lengths, radius)
         return Aggregate(updates.combine(shares.where(kept, 0.0)), kept)

@@ -56,6 +56,9 @@ def _lines(verdict: "Verdict", kind: str) -> Iterator[str]:
         yield f"  holds   {clause.promise} ({verdict.tried:,} {'round' if verdict.tried == 1 else 'rounds'})"
         return
     yield f"  {'BROKEN' if clause.required else 'not so'}  {clause.promise}"
+    if not clause.shrinks:
+        yield f"          {verdict.fault}"
+        return
     (m, d), count = case.honest.shape, "f" if kind == "rule" else "h"
     yield f"          smallest input: n = {m + case.f}, {count} = {case.f}, d = {d}, {case.honest.dtype}"
     yield from (f"            honest    {brief(row)}" for row in case.honest)

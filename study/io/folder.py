@@ -5,26 +5,35 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import filelock
 import pandas as pd
 from pydantic import TypeAdapter, ValidationError
 
+from ...analysis.results.formats import former_manifest, former_table
 from ...analysis.results.record import Command, Point, Record
 from ...analysis.results.run import Run
 from ...analysis.results.schema import COLUMNS, table_of, with_alpha_within_f, with_scores
 from .files import PARTIAL, holds, write_atomically
 from .manifest import AGAIN, LOCK, Manifest
 
-MANIFEST = Manifest("byzgame-run.json", 2, "a run folder")
+MANIFEST = Manifest("byzgame-run.json", 3, "a run folder")
+# Before this format, some rules had other defaults.
+_TODAYS_NAMES = 3
 _RECORD = TypeAdapter(Record)
+
+
+def _read_manifest(folder: Path) -> dict[str, Any]:
+    manifest = MANIFEST.read(folder)
+    return former_manifest(manifest) if manifest and manifest["format"] < _TODAYS_NAMES else manifest
 
 
 def read_run(folder: Path) -> tuple[Run, int]:
     """The results as they are stored, and their format."""
     if not (folder / MANIFEST.name).is_file():
         raise ValueError(f"{folder} is not a run folder: it has no {MANIFEST.name}")
-    manifest = MANIFEST.read(folder)
+    manifest = _read_manifest(folder)
     if manifest.get("finished") is False:
         raise ValueError(f"the study in {folder} has not finished. {AGAIN}")
     try:
@@ -37,6 +46,7 @@ def read_run(folder: Path) -> tuple[Run, int]:
             absent = name == "harm" and manifest["format"] == 1
             absent |= name == "successes" and not any(point.backdoor for point in record.points)
             table = table_of(name, []) if absent else pd.read_parquet(folder / f"{name}.parquet")
+            table = former_table(table) if manifest["format"] < _TODAYS_NAMES else table
             table = with_alpha_within_f(table) if "alpha_within_f" in columns else table
             tables[name] = (with_scores(table) if "test_score" in columns else table)[list(columns)]
         except (OSError, ValueError, KeyError):
@@ -100,7 +110,7 @@ def _write_record(folder: Path, record: Record, finished: bool) -> None:
 
 def write_results(folder: Path, run: Run, report: bool = True) -> None:
     """An earlier report is set aside first, unless a `report` will follow that covers it."""
-    manifest, points = MANIFEST.read(folder), _RECORD.dump_python(run.record)["points"]
+    manifest, points = _read_manifest(folder), _RECORD.dump_python(run.record)["points"]
     tables = {f"{name}.parquet": getattr(run, name).to_parquet(index=False) for name in COLUMNS}
     changed = not holds(folder, tables) or json.dumps(points) != json.dumps(manifest.get("points"))
     if changed and manifest.get("outputs") and not (report and _covers(run, manifest)):

@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from ...analysis.results.formats import STRATEGY_FORMAT, STRATEGY_FORMAT_WITH_SERVER
+from ...analysis.results.formats import STRATEGY_FORMAT, former_name
 from ...simulate import parse_rule
 from ...simulate.core.names import suggestion
 from .files import blaming, parse_json, without_repeats
@@ -37,7 +37,7 @@ class SavedServer(BaseModel):
 class _Stored(BaseModel):
     model_config = ConfigDict(strict=True, allow_inf_nan=False)
 
-    format: Annotated[int, Field(le=STRATEGY_FORMAT_WITH_SERVER)] = STRATEGY_FORMAT
+    format: Annotated[int, Field(le=STRATEGY_FORMAT)] = 1
     defense: dict[str, Annotated[float, Field(ge=0, le=100)]]
     f: Annotated[int, Field(ge=0)] | None = None
     server: SavedServer | None = None
@@ -61,7 +61,7 @@ def read_strategy(path: Path) -> Strategy:
         place = ".".join(map(str, problem["loc"])) or "top level"
         raise ValueError(
             f"{path} is not a strategy ({place}: {problem['msg']}). "
-            'One looks like {"format": 1, "defense": {"median": 0.4, "krum": 0.6}}.'
+            f'One looks like {{"format": {STRATEGY_FORMAT}, "defense": {{"median": 0.4, "krum": 0.6}}}}.'
         ) from None
     for key in content.keys() - {*_Stored.model_fields, *_REMARKS}:
         hint = suggestion(key.strip().lower(), _Stored.model_fields)
@@ -75,8 +75,18 @@ def read_strategy(path: Path) -> Strategy:
         raise ValueError(f"the probabilities in {path} must sum to 1, not {total:.6g}")
     # A mix that already sums to 1 keeps its digits, and with them its name and its stored cells.
     scale = 1 if math.isclose(total, 1) else total
-    masses = [(str(parse_rule(name)), mass / scale) for name, mass in stored.defense.items() if mass]
+    masses = [(_meant(name, stored, path), mass / scale) for name, mass in stored.defense.items() if mass]
     return Strategy(without_repeats(masses), stored.f, stored.server)
+
+
+def _meant(name: str, stored: _Stored, path: Path) -> str:
+    rule = parse_rule(name if stored.format == STRATEGY_FORMAT else former_name(name))
+    if stored.format < STRATEGY_FORMAT and former_name(name) != name:
+        _LOG.warning(
+            f"Warning: in {path}, which has format {stored.format}, {name} means {rule}. That suits updates "
+            f'of one size only. For defaults that follow their size, set "format": {STRATEGY_FORMAT}.'
+        )
+    return str(rule)
 
 
 def mix_name(mix: dict[str, float]) -> str:

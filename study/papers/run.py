@@ -10,13 +10,14 @@ import pandas as pd
 from ...analysis.papers.catalogue import PAPERS
 from ...analysis.papers.report import paper_report
 from ...analysis.papers.results import TABLES, PaperResults
+from ...analysis.results.formats import former_table
 from ...analysis.results.run import Run
 from ..execution.progress import Progress
 from ..io.files import holds, write_atomically
 from ..io.folder import locked
 from ..io.manifest import AGAIN, Manifest
 
-MANIFEST = Manifest("byzgame-paper.json", 1, "a paper's folder")
+MANIFEST = Manifest("byzgame-paper.json", 2, "a paper's folder")
 # One run folder serves every study, so a cell that several of them need is computed once.
 WORK = "work"
 
@@ -89,7 +90,8 @@ def store_results(folder: Path, results: PaperResults, run: Run) -> None:
         MANIFEST.set_aside(folder, tables)
     for name, content in tables.items():
         write_atomically(folder / name, content)
-    MANIFEST.update(folder, paper=results.paper, versions=run.record.versions, device=run.record.device)
+    made_with = {"versions": run.record.versions, "device": run.record.device}
+    MANIFEST.update(folder, format=MANIFEST.format, paper=results.paper, **made_with)
 
 
 def redraw_paper(folder: Path) -> Iterator[str]:
@@ -100,6 +102,8 @@ def redraw_paper(folder: Path) -> Iterator[str]:
             tables = {name: pd.read_parquet(folder / f"results/{name}.parquet") for name in TABLES}
         except (OSError, ValueError):
             raise ValueError(f"a table in {folder / 'results'} is missing or damaged. {AGAIN}") from None
+        if MANIFEST.read(folder)["format"] == 1:
+            tables = {name: former_table(table) for name, table in tables.items()}
         yield from _draw(folder, PaperResults(paper, **tables))
 
 

@@ -49,6 +49,8 @@ SEARCHES = """
     she(median, direction='unit'); she(krum, direction='std'); she(trmean, direction='sign'); she(median);
     fang(krum, shifted=True); strongest(median); strongest(krum, steps=1); watcher(median, krum)
 """
+# Their released defaults depended on the size of the updates, and did not defend small ones.
+HAD_UNITS = ("ls", "ls_root", "zeno")
 ASSERTED_APART = ("drift", "fang", "gaussian", "inf", "label_flip", "nan", "she", "strongest", "watcher")
 
 NOTES_THE_LENGTH = """
@@ -84,7 +86,8 @@ def without_keywords(name):
 )
 def test_arguments_keep_their_defaults(parse, names):
     for name in listed(names):
-        assert parse(name) == parse(by_position(name)) == parse(without_keywords(name))
+        assert parse(name) == parse(by_position(name))
+        assert (parse(name) == parse(without_keywords(name))) != (word_of(name) in HAD_UNITS)
 
 
 def test_arguments_keep_their_order():

@@ -34,7 +34,7 @@ def first_round(rule, updates, *, f=0, seed=None, **given):
 @pytest.mark.parametrize("combine", [aggregate, first_round])
 def test_each_argument_of_a_round(combine):
     assert combine(rule="trmean", updates=UPDATES, f=2) == [3]
-    assert combine("trmean", UPDATES) == pytest.approx([22.2])
+    assert combine("trmean", UPDATES, f=0) == pytest.approx([22.2])
     assert combine("fltrust", UPDATES, root=[2.0]) == pytest.approx([2])
     assert combine("zeno(rho=0)", UPDATES, f=2, root_loss=distance_from_100) == pytest.approx([110 / 3])
     assert combine("fedavg", UPDATES, sizes=[5, 2, 1, 1, 1]) == pytest.approx([11.2])

@@ -134,16 +134,23 @@ def test_a_paper_folder_redraws_without_its_work(stored, byzgame):
 def test_a_paper_that_is_run_again_uses_the_stored_cells(stored, byzgame):
     folder = stored("paper")
     then = pd.read_parquet(folder / "results/runs.parquet").drop(columns=["setting", "update_length"])
+    then["rule"] = then["rule"].replace("ls(median)", "ls(median, radius=1)")
+    paper = Path("inputs/paper.toml")
+    paper.write_text(paper.read_text().replace("ls(median)", "ls(median, radius=1)"))
     mark_cells(folder / "work")
     before = cell_files(folder / "work")
     byzgame("run inputs/paper.toml --out paper --workers 1 --device cpu")
     assert before.items() <= cell_files(folder / "work").items()
     assert_same_columns(pd.read_parquet(folder / "results/runs.parquet"), then)
     curves = pd.read_parquet(folder / "results/curves.parquet")
-    assert curves.loc[curves["round"] == 0, "test_accuracy"].tolist() == pytest.approx([MARKER] * 5)
+    # The revision of ls has risen since, so its runs were made again.
+    kept = curves.loc[(curves["round"] == 0) & ~curves["rule"].str.startswith("ls"), "test_accuracy"]
+    assert kept.tolist() == pytest.approx([MARKER] * 3)
 
 
-def test_an_interrupted_run_goes_on_from_its_checkpoints(stored, compute):
+def test_an_interrupted_run_goes_on_from_its_checkpoints(stored, compute, monkeypatch):
+    # Its revision has since capped huge updates. This study has none, and it alone stored a rule's memory.
+    monkeypatch.setattr(type(parse_rule("foolsgold")), "REVISION", 1)
     folder = stored("interrupted", "unbroken")
     with pytest.raises(ValueError, match="finished"):
         load_run(folder)

@@ -13,7 +13,7 @@ from byzgame.study import flower
 # fmt: off
 SIGNATURES = {
     simulate: {
-        "aggregate": lambda rule, updates, *, f=0, seed=None, root=None, root_loss=None, sizes=None: ...,
+        "aggregate": lambda rule, updates, *, f=None, seed=None, root=None, root_loss=None, sizes=None: ...,
         "craft": lambda attack, honest, *, h, f=None, seed=None, root=None, root_loss=None: ...,
         "estimate_payoff": lambda rounds, *, rules, attacks=None, h, f=None, seed=0: ...,
         "load_plugins": lambda *paths: ...,
@@ -21,7 +21,7 @@ SIGNATURES = {
         "parse_rule": lambda text: ...,
         "Attack.parse": lambda text: ...,
         "Rule.parse": lambda text: ...,
-        "Server": lambda rule, *, f=0, seed=None: ...,
+        "Server": lambda rule, *, f=None, seed=None: ...,
         "Server.aggregate": lambda self, updates, *, clients=None, root=None, root_loss=None, sizes=None: ...,
     },
     gametheory: {

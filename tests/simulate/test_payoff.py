@@ -99,8 +99,8 @@ def test_each_round_is_let_go_before_the_next_is_read(cloud):
 
 
 def test_the_default_attacks_have_one_she_and_one_fang_for_each_rule():
-    names = list(map(str, default_attacks(["krum", "ls(median)"])))
-    assert names[-4:] == ["she(krum)", "she(ls(median))", "fang(krum)", "fang(ls(median))"]
+    names = list(map(str, default_attacks(["krum", "nnm(median)"])))
+    assert names[-4:] == ["she(krum)", "she(nnm(median))", "fang(krum)", "fang(nnm(median))"]
     assert {"alie(z=1.5)", "ipm(epsilon=2)", "label_flip"} < set(names)
 
 

@@ -115,9 +115,9 @@ def test_rsa_follows_its_equations_and_bounds_an_attacker(digits):
         ("trmean", [0, 1, 1, 1, 0]),
         ("meamed", [1, 1, 1, 1, 0]),
         ("mix(krum, median, p=[0.25, 0.75])", [0, 1, 3, 0, 0]),
-        ("ls(krum)", [1, 1, 1 / 2, 1 / 6, 1 / 99]),
-        ("ls(median)", [1 / 3, 1 / 2, 2, 1 / 4, 1 / 97]),
-        ("ls_root", [1 / 3, 1 / 2, 1, 1 / 4, 1 / 97]),
+        ("ls(krum, radius=1)", [1, 1, 1 / 2, 1 / 6, 1 / 99]),
+        ("ls(median, radius=1)", [1 / 3, 1 / 2, 2, 1 / 4, 1 / 97]),
+        ("ls_root(radius=1)", [1 / 3, 1 / 2, 1, 1 / 4, 1 / 97]),
         ("nnm(median)", [1, 1, 1, 1, 0]),
     ],
 )

@@ -107,7 +107,7 @@ def test_a_number_of_attacks_means_the_most_harmful_by_alpha(finished, compute, 
     [
         {"federation": {"byzantine": 0, "clients": 5}},
         {"federation": {"clients": 5, "byzantine": 2}, "data": {"root_samples": 0}},
-        {"training": {"rounds": 1, "local_steps": 2}, "rules": ["ls(median)"]},
+        {"training": {"rounds": 1, "local_steps": 2}, "rules": ["ls(median, radius=1)"]},
     ],
 )
 def test_studies_with_few_keys_give_a_recommendation(compute, study):

@@ -9,7 +9,9 @@ from byzgame.analysis.papers.catalogue import PAPERS
 from byzgame.analysis.papers.claims import readable
 from byzgame.analysis.papers.report import paper_contents
 from byzgame.analysis.papers.results import TABLES, PaperResults
+from byzgame.analysis.results.formats import former_table
 from byzgame.study.papers.presets import preset_file
+from byzgame.study.papers.run import MANIFEST
 
 REPORTS = Path(__file__).parents[3] / "reports"
 REDUCED = ["black-box", "inclusion", "reproductions/bucketing"]
@@ -21,6 +23,8 @@ def test_a_published_page_follows_from_its_results(name, blank_figures):
     folder = REPORTS / name
     paper = folder.name
     tables = {table: pd.read_parquet(folder / f"results/{table}.parquet") for table in TABLES}
+    if MANIFEST.read(folder)["format"] == 1:
+        tables = {name: former_table(table) for name, table in tables.items()}
     contents = paper_contents(PaperResults(paper, **tables))
     assert {path.stem for path in folder.glob("figures/*.pdf")} == set(contents.figures)
     claims = contents.tables["claims"]

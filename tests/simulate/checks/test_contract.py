@@ -28,8 +28,14 @@ def registered(family):
 
 RULES = [
     *registered(Rule),
-    *("trmean(fraction=0.2)", "multi_krum(m=10)", "ls(krum)", "ls(rfa, radius='median')", "nnm(rfa)"),
-    *("ls_root(radius='median')", "nnm(multi_krum)", "bucketing(krum)", "arc(nnm(trmean))", "arc(mean)"),
+    *(
+        "trmean(fraction=0.2)",
+        "multi_krum(m=10)",
+        "ls(krum, radius=1)",
+        "ls(rfa, radius='median')",
+        "nnm(rfa)",
+    ),
+    *("ls_root(radius=1)", "nnm(multi_krum)", "bucketing(krum)", "arc(nnm(trmean))", "arc(mean)"),
     *("ls(mix(krum, median), radius='median')", "split(fltrust, groups=2)", "centered_clipping(steps=3)"),
     *("rlr(average='median')", "flame(noise=0)", "lasa(sparsity=0)", "weak_dp(radius='median', sigma=0)"),
     *("nnm(lasa(sparsity=0))", "clip(mix(alignins, multi_metrics, rlr))"),
@@ -53,10 +59,7 @@ every_robust_rule = pytest.mark.parametrize("rule", [rule for rule in RULES if p
 def known_breaches(component):
     """The clauses that it breaks by its very definition."""
     parts = list(component.parts()) if isinstance(component, Rule) else [component]
-    units = any(
-        part.name in ("gaussian", "zeno") or isinstance(getattr(part, "radius", None), float)
-        for part in parts
-    )
+    units = any(part.name == "gaussian" or isinstance(getattr(part, "radius", None), float) for part in parts)
     breaches = {
         "units": units,
         "identical": str(component) in ALTERING,
@@ -72,9 +75,7 @@ def test_the_contract_is_kept_but_for_the_known_breaches(component, back_end):
     count = 3 if isinstance(component, Attack) else 100 if component.name in ("dnc", "multi_metrics") else 11
     faults = {each.clause.name: each.fault for each in check(component, count, shrink=False) if each.fault}
     expected = known_breaches(component)
-    # Whether zeno's units change its choice depends on the round.
-    unsure = {"units"} if "zeno" in str(component) else set()
-    assert set(faults) - unsure == expected - unsure, faults
+    assert set(faults) == expected, faults
     assert component.summary().endswith(".")
 
 

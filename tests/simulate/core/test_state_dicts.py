@@ -110,13 +110,14 @@ def test_lists_of_layers_are_the_flat_round_in_another_form(form):
         return np.concatenate(layers, axis=None).tolist()
 
     assert (
-        flat(aggregate("fltrust", clients, root=clients[0]))
+        flat(aggregate("fltrust", clients, f=0, root=clients[0]))
         == aggregate("fltrust", rows, root=rows[0]).tolist()
     )
     assert (
         list(map(flat, craft("gaussian", clients, h=2, seed=0)))
         == craft("gaussian", rows, h=2, seed=0).tolist()
     )
+    assert flat(aggregate("mean", clients)) == aggregate("mean", rows).tolist()
     game = {"rules": ["krum"], "attacks": ["gaussian", "alie"], "h": 1}
     assert estimate_payoff([clients], **game).alpha.equals(estimate_payoff([rows], **game).alpha)
     with pytest.raises(ValueError, match=r"updates\[7\] does not match updates\[0\]: it lacks the key 11"):

@@ -80,8 +80,15 @@ def test_noise_has_the_stated_size_and_is_new_each_round(rule, quiet, cloud):
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.03
 
 
+@pytest.mark.parametrize(("rule", "share"), [("weak_dp", 0.005), ("flame", 0.001)])
+def test_the_default_noise_follows_the_updates_length_and_not_the_size_of_the_weights(rule, share, cloud):
+    row = 1e-3 * cloud(1, 20_000)[0]
+    noise = aggregate(rule, [row] * 5, parameters=cloud(1, 20_000, 1)[0] / 20, seed=0) - row
+    assert noise.std() == pytest.approx(share * np.linalg.norm(row), rel=0.03)
+
+
 def test_weak_dp_clips_before_it_averages():
-    assert aggregate("weak_dp(sigma=0)", np.array([[30.0, 40], [1, 0]])) == pytest.approx([2, 2])
+    assert aggregate("weak_dp(radius=5, sigma=0)", np.array([[30.0, 40], [1, 0]])) == pytest.approx([2, 2])
 
 
 @every_seed
@@ -90,7 +97,8 @@ def test_alignins_follows_its_definition(round_of, seed, back_end):
     majority, largest = np.sign(np.sign(rows).sum(0)), np.abs(rows).argsort(1)[:, -int(0.3 * D) :]
     agreement = np.array([np.mean(np.sign(x[i]) == majority[i]) for x, i in zip(rows, largest, strict=True)])
     kept = (z(agreement) < 1) & (z(1 - cdist(rows, model[None], "cosine")[:, 0]) < 1)
-    expected = np.average(clipped(rows[kept], median_length(rows[kept])), 0, sizes[kept])
+    lower_median = np.quantile(np.linalg.norm(rows[kept], axis=1), 0.5, method="lower")
+    expected = np.average(clipped(rows[kept], lower_median), 0, sizes[kept])
     assert aggregate("alignins", rows, f=3, parameters=model, sizes=sizes) == pytest.approx(expected)
 
 

@@ -30,8 +30,8 @@ RULES = [
     ("nnm(median)", (0, 1, 3, 7, 100), 1, 2.75),
     ("bucketing(median, s=1)", (0, 1, 3, 7, 100), 1, 3),
     ("bucketing(mean)", (0, 1, 3, 8), 0, 3),
-    ("ls(krum)", (0, 1, 3, 7, 100), 1, 1.7471698),
-    ("ls(median)", (0, 1, 1.5, 7, 100), 1, 1.6295794),
+    ("ls(krum, radius=1)", (0, 1, 3, 7, 100), 1, 1.7471698),
+    ("ls(median, radius=1)", (0, 1, 1.5, 7, 100), 1, 1.6295794),
     ("ls(median, alpha_b=0)", (0, 1, 1.5, 7, 100), 1, 1.5),
     ("ls(median, radius='median')", (0, 1, 2, 6, 10), 1, 2 + 1 / 4.75),
     ("mix(mean, median, p=[0, 1])", (0, 1, 100), 1, 1),
@@ -64,7 +64,7 @@ RULES_WITH_ROOT = [
     ("fltrust", (1, 1, -10), 1),
     ("fltrust", (7, 0, 1e-30), 1),
     ("fltrust", (-1, -2, 0), 0),
-    ("ls_root", (1, 3, -3), (1 + 1 + 3 / 2 - 3 / 4) / 2.75),
+    ("ls_root(radius=1)", (1, 3, -3), (1 + 1 + 3 / 2 - 3 / 4) / 2.75),
     ("weighted(mean, median)", (2, 3, -30), 2),
     ("zeno", (0, 2, 2.5, -9), 1.5),
     ("hedge(median, trmean)", (2, 3, -30), 2),
@@ -96,8 +96,8 @@ def test_the_fixed_radius_turns_small_updates_backwards_and_the_median_radius_do
     random = np.random.default_rng(0)
     mean = np.full(100, 0.001)
     updates = np.vstack([mean + random.normal(0, 5e-5, (20, 100)), np.tile(-1e4 * mean, (5, 1))])
-    assert aggregate("ls(median)", updates, f=5) @ mean < 0
-    for rule in ("median", "ls(median, radius='median')"):
+    assert aggregate("ls(median, radius=1)", updates, f=5) @ mean < 0
+    for rule in ("median", "ls(median)"):
         assert np.linalg.norm(aggregate(rule, updates, f=5) - mean) < 0.03 * np.linalg.norm(mean)
 
 
@@ -120,6 +120,7 @@ ATTACKS = [
     ("orthogonal", (1, 2, 6), 3),
     ("schedule(ipm)", (1, 2, 6), -0.3),
     ("schedule(ipm, start=1)", (1, 2, 6), 3),
+    ("spike(ipm)", (1, 2, 6), -0.3),
     ("watcher(mean)", (0, 2), 1 - 1e6),
 ]
 

@@ -62,9 +62,9 @@ DEFINITIONS = {
     "bulyan": bulyan,
     "nnm(trmean)": lambda x, f: trmean(nnm(x, f), f),
     "nnm(mean)": lambda x, f: nnm(x, f).mean(0),
-    "ls(median)": lambda x, f: ls(x, np.median(x, 0), []),
+    "ls(median, radius=1)": lambda x, f: ls(x, np.median(x, 0), []),
     "ls(bulyan, radius=3)": lambda x, f: ls(x, bulyan(x, f), [], radius=3),
-    "ls(multi_krum(m=2), alpha_t=2, alpha_b=0.5)": lambda x, f: ls(
+    "ls(multi_krum(m=2), alpha_t=2, alpha_b=0.5, radius=1)": lambda x, f: ls(
         x, multi_krum(x, f, 2), krum_order(x, len(x) - f - 2)[:2], alpha_t=2, alpha_b=0.5
     ),
 }

@@ -33,10 +33,10 @@ table-1 = [["median"]]
 figure-1 = [["median", "alpha_b"]]
 
 [parts.median]
-rules = ["median", "ls(median)"]
+rules = ["median", "ls(median, radius=1)"]
 
 [parts.alpha_b]
-rules = ["median", "ls(median, alpha_b={alpha_b})"]
+rules = ["median", "ls(median, alpha_b={alpha_b}, radius=1)"]
 sweep.alpha_b = [0.5, 1.0]
 """
 TABLE_ONLY = TINY.replace("figure-1 =", "# figure-1 =")
@@ -97,7 +97,9 @@ def test_a_verdict_rests_on_the_runs_of_the_plain_study(finished, tmp_path):
     trainings = run_study(content, out=tmp_path, workers=1, device="cpu", report=False).trainings
     accuracy = 100 * trainings.query("attack == 'ipm'").groupby("rule")["test_accuracy"].mean()
     claims = pd.read_csv(folder / "tables/claims.csv").set_index("claim")["mean"]
-    assert claims["LS beats the plain rule"] == pytest.approx(accuracy["ls(median)"] - accuracy["median"])
+    assert claims["LS beats the plain rule"] == pytest.approx(
+        accuracy["ls(median, radius=1)"] - accuracy["median"]
+    )
     assert "LS is as good as NNM" not in claims
 
 

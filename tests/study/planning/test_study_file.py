@@ -98,7 +98,9 @@ def test_a_sweep_crosses_keys_and_placeholders(plans):
         federation.byzantine_share = [0.1, 0.25]
     """)
     assert [(str(plan.rules[1]), plan.setting.byzantine) for plan in points] == [
-        (f"ls(median, alpha_b={alpha_b})", byzantine) for alpha_b in (0.5, 0.2) for byzantine in (2, 5)
+        (f"ls(median, alpha_b={alpha_b}, radius='median')", byzantine)
+        for alpha_b in (0.5, 0.2)
+        for byzantine in (2, 5)
     ]
     assert {(plan.setting.split, plan.labels[1]) for plan in points} == {
         ("dirichlet(0.1)", "ls(median, alpha_b={alpha_b})")

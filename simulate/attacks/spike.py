@@ -1,0 +1,49 @@
+"""An attacker who writes into a rule's memory before it attacks."""
+
+from dataclasses import dataclass, replace
+
+from ..core.arguments import Count, PositiveFloat
+from ..rules import Rule
+from .base import Attack, Forgery, Memory, own_rows
+from .scene import Scene
+
+
+@dataclass(frozen=True)
+class Spike(Attack, name="spike"):
+    """Once in `every` rounds, noise `scale` times as long as the attackers' own updates; otherwise A.
+
+    A memory that keeps all of such a round goes on judging the attackers by it, whatever they send later.
+
+    Needs: what A needs, and own data
+    Cost: A's
+    Source: ours
+    """
+
+    attack: Attack
+    scale: PositiveFloat = 1000.0
+    every: Count = 50
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.attack.data_poisoning:
+            raise ValueError(f"spike cannot interrupt {self.attack}: those attackers have no clean updates")
+
+    def forge(self, scene: Scene, memory: Memory) -> Forgery:
+        # A lone round has no number, and no later round for a spike to mislead.
+        if scene.round.number is None or scene.round.number % self.every:
+            return self.attack.forge(scene, memory)
+        own = own_rows(scene)
+        noise = own.new_empty(scene.h, own.shape[1])
+        noise.normal_(generator=scene.context("attacker", "spike").stream.torch(own.device))
+        length = self.scale * own.double().norm(dim=1).mean()
+        return Forgery(rows=(length * noise / noise.norm(dim=1, keepdim=True)).to(own.dtype), memory=memory)
+
+    def target(self) -> Rule | None:
+        return self.attack.target()
+
+    def tuned_to(self, rule: Rule) -> Attack:
+        return replace(self, attack=self.attack.tuned_to(rule))
+
+    @property
+    def needs_model(self) -> bool:
+        return self.attack.needs_model
