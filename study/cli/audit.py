@@ -20,6 +20,14 @@ LIMITS = (
     "2% of the clients were flagged. A careful attacker looks like an honest client and is not flagged."
 )
 UNNAMED = "The recording names no clients, so each row number is taken to be the same client in every round."
+BY_CLIENT = (
+    "Each array is named like a client, so its rows were read as that client's rounds. If the arrays are "
+    "rounds, name them round1, round2 and so on."
+)
+WEIGHTS = (
+    "The clients' rows nearly coincide, as weights do and updates seldom do. So each was judged by how it "
+    "differs from the round before."
+)
 
 
 def audit(
@@ -34,7 +42,8 @@ def audit(
 
     recording = open_recording(updates, honest=False)
     table = audited(recording.named_rounds())
-    notes = [LIMITS] if recording.named else [UNNAMED, LIMITS]
+    applies = {UNNAMED: not recording.named, BY_CLIENT: recording.by_client, WEIGHTS: table.attrs["weights"]}
+    notes = [*filter(applies.get, applies), LIMITS]
     print(_json(table, notes) if as_json else _text(table, notes))
 
 

@@ -29,11 +29,18 @@ def solve(
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
     out: Annotated[File, typer.Option(metavar="DIR", help="Write a report and figures here.")] = None,
     higher_is_better: Annotated[
-        bool, _reading("The cells are accuracies, not losses.", None, "--higher-is-better")
-    ] = False,
+        bool | None,
+        _reading(
+            "Accuracies or losses; by default as the table shows.",
+            None,
+            "--higher-is-better/--lower-is-better",
+        ),
+    ] = None,
     transpose: Annotated[bool, _reading("The rows are rules.", None, "--transpose")] = False,
     sheet: Annotated[str | None, _reading("The sheet of a workbook.", "NAME")] = None,
-    column: Annotated[str | None, _reading("The payoff column of a long table.", "NAME")] = None,
+    column: Annotated[
+        str | None, _reading("The payoffs, where a table holds several quantities.", "NAME")
+    ] = None,
     decimal: Annotated[
         Literal["point", "comma"] | None, _reading("The decimal mark, if 1,234 is ambiguous.")
     ] = None,
@@ -60,13 +67,14 @@ def solve(
     _require_together({"--clients": clients, "--byzantine": byzantine})
     if condition is not None and inner_products is None:
         raise ValueError("--condition needs --inner-products")
-    if clients is not None and higher_is_better:
-        raise ValueError("--clients compares α with published bounds, so leave out --higher-is-better")
 
     from ..io.payoff_table import read_payoff_table, read_per_name
 
     written: dict[str, Any] = {"decimal": decimal, "encoding": encoding}
     table = read_payoff_table(file, transpose=transpose, sheet=sheet, column=column, **written)
+    higher_is_better, warnings = table.direction(higher_is_better)
+    if clients is not None and higher_is_better:
+        raise ValueError("--clients compares α with published bounds, so it needs losses: --lower-is-better")
 
     def companion(path: Path | None) -> Any:
         other = path and read_payoff_table(path, transpose=transpose, **written)
@@ -84,7 +92,6 @@ def solve(
     weights = prior and read_per_name(prior, table.attacks, **written)
     if weights is not None and not (weights.min() >= 0 and 0 < weights.sum() < float("inf")):
         raise ValueError(f"{prior}: the weights must be finite, not negative and not all zero")
-    warnings = table.doubts_about_direction(higher_is_better)
     if as_json and warnings:
         typer.echo(warnings[0], err=True)
 

@@ -16,8 +16,11 @@ _RULE = (
     r"krum|median|mean|bulyan|fltrust|fedavg|fedsgd|foolsgold|flame|zeno|signguard|clip|bucketing|"
     r"\b(rfa|nnm|dnc|cwtm|cwmed|geomed|mda|caf|average|no defen[cs]e)\b"
 )
-_SCORE = r"\bacc(urac(y|ies)|s)?\b|accurac|\b(f1|auc|auroc|precision|recall|top ?1)\b"
-_LOSS = r"\b(alpha|α|loss(es)?|errors?|drop|impact|degradation|asr|success)\b"
+_SCORE = r"\bacc(urac(y|ies)|s)?\b|accurac|\b(f1|auc|auroc|precision|recall|top ?1)\b|↑"
+_LOSS = r"\b(alpha|α|loss(es)?|errors?|drops?|lost|impact|degradation|asr|success|rmse|mse|mae)\b"
+_LOSS += (
+    r"|\b(harm|damage|decrease|reduction|gap|regret|perplexity)\b|\b(backdoor|attack|target)(ed)? acc|[↓Δ]"
+)
 
 
 def _mentions(words: str, text: str) -> bool:
@@ -42,18 +45,19 @@ def averages_among(payoffs: Array, names: Sequence[str]) -> list[str]:
     ]
 
 
-def sign_of_accuracies(payoffs: Array, attacks: Sequence[str], wording: str, in_percent: bool) -> str | None:
-    """Why these attacks × rules seem to be accuracies rather than losses, if they do."""
-    if (change := change_under_attack(payoffs, attacks)) is not None:
-        return "the attacks lower the numbers" if change < 0 else None
-    if _mentions(_LOSS, wording):
-        return None
-    if _mentions(_SCORE, wording):
-        return "the file speaks of accuracy or a like score"
-    top = 1 if payoffs.max() <= 1 else 100
-    if in_percent or (payoffs.min() >= 0 and payoffs.max() <= top and np.median(payoffs) > top / 2):
-        return f"the numbers look like shares of {top}"
+def named_direction(wordings: Sequence[str]) -> tuple[bool, str] | None:
+    """Whether higher is better by the first of these texts that says, and that text."""
+    for text in wordings:
+        words = re.sub("(?<=[a-z])(?=[A-Z])", " ", text)
+        if _mentions(_LOSS, words) or _mentions(_SCORE, words):
+            return not _mentions(_LOSS, words), text
     return None
+
+
+def look_like_shares(payoffs: Array, in_percent: bool) -> bool:
+    """Accuracies mostly lie in the upper half of 0 to 1, or of 0 to 100."""
+    top = 1 if payoffs.max() <= 1 else 100
+    return in_percent or bool(payoffs.min() >= 0 and payoffs.max() <= top and np.median(payoffs) > top / 2)
 
 
 def change_under_attack(payoffs: Array, attacks: Sequence[str]) -> float | None:

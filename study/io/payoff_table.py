@@ -11,7 +11,14 @@ import numpy as np
 from ...gametheory.inputs import Array, check_size
 from .files import blaming
 from .payoff_layout import TableLayout, find_layout, plays
-from .payoff_names import averages_among, change_under_attack, rule_likeness, sign_of_accuracies
+from .payoff_measures import by_quantity, without_spreads
+from .payoff_names import (
+    averages_among,
+    change_under_attack,
+    look_like_shares,
+    named_direction,
+    rule_likeness,
+)
 from .sheets.numbers import DecimalMark, NumberReader, looks_numeric
 from .sheets.rows import TableFile
 
@@ -20,7 +27,7 @@ from .sheets.rows import TableFile
 class PayoffTable:
     """`samples` is seeds × attacks × rules. `attacks_from` says where the attacks were found.
 
-    `wording` is what the file says of its numbers: its name, its titles and the heading of its payoffs.
+    `wording` is what the file says of its numbers: the heading of its payoffs, its titles and its name.
     """
 
     samples: Array
@@ -30,21 +37,30 @@ class PayoffTable:
     quantity: str | None
     in_percent: bool
     notes: list[str]
-    wording: str = ""
+    wording: Sequence[str] = ()
 
-    def doubts_about_direction(self, higher_is_better: bool) -> list[str]:
-        """A warning, if the table seems to hold accuracies and is taken for losses, or the reverse."""
+    def direction(self, stated: bool | None) -> tuple[bool, list[str]]:
+        """Whether higher is better, as the user `stated` or else as the table shows, and a note on that."""
         with np.errstate(invalid="ignore"):
             payoffs = self.samples.mean(axis=0)
-        if higher_is_better and (change_under_attack(payoffs, self.attacks) or 0) > 0:
-            return [
-                "Warning: the attacks raise the numbers. If these are losses, leave out `--higher-is-better`."
+        named, change = named_direction(self.wording), change_under_attack(payoffs, self.attacks) or 0
+        higher = (named[0] if named else change < 0) if stated is None else stated
+        other = "`--lower-is-better`" if higher else "`--higher-is-better`"
+        if change and (change < 0) != higher:
+            doubt = f"the attacks {'raise' if higher else 'lower'} the numbers"
+            if stated is None and higher:
+                raise ValueError(
+                    f"the table names a score, but {doubt}. Pass --higher-is-better or --lower-is-better."
+                )
+            return higher, [
+                f"Warning: {doubt}. If these are {'losses' if higher else 'accuracies'}, pass {other}."
             ]
-        if not higher_is_better and (
-            sign := sign_of_accuracies(payoffs, self.attacks, self.wording, self.in_percent)
-        ):
-            return [f"Warning: {sign}. If these are accuracies, pass `--higher-is-better`."]
-        return []
+        if stated is None and higher:
+            sign = f"`{named[1]}` names a score" if named else "the attacks lower the numbers"
+            return True, [f"Higher is taken to be better, since {sign}. If not, pass {other}."]
+        if stated is None and not (named or change) and look_like_shares(payoffs, self.in_percent):
+            return False, [f"Warning: the numbers look like accuracies. If they are, pass {other}."]
+        return higher, []
 
     def aligned_with(self, other: "PayoffTable", name: str) -> Array:
         """The samples, with attacks and rules in the other table's order."""
@@ -67,11 +83,10 @@ def read_payoff_table(
         layout = find_layout(list(file.rows()), file.separator)
         if (keys := _long_keys(layout)) is not None:
             attack, rule = reversed(keys) if transpose else keys
+            layout = _without_spread_rows(_without_spread_rows(layout, attack), rule)
             table = _read(layout, attack, rule, [_value_column(layout, keys, column)], decimal)
-        elif column is not None:
-            raise ValueError("--column applies only to a long table, with an attack column and a rule column")
         else:
-            table = _read_wide(layout, transpose, decimal)
+            table = _read_wide(layout, transpose, column, decimal)
     if rule_likeness(table.attacks) > 0 >= rule_likeness(table.rules):
         fix = "leave out" if transpose else "pass"
         table.notes.append(f"These attacks are named like rules. If they are rules, {fix} `--transpose`.")
@@ -79,7 +94,7 @@ def read_payoff_table(
         table.samples.swapaxes(1, 2), table.attacks
     ):
         table.notes.append(f"Warning: `{name}` is the average of the others. If it is only that, delete it.")
-    wording = f"{path.stem} {layout.title} {table.quantity or layout.header[0]}"
+    wording = [table.quantity or layout.header[0], layout.title, path.stem]
     return replace(table, notes=file.notes + table.notes, wording=wording)
 
 
@@ -138,7 +153,9 @@ def _value_column(layout: TableLayout, keys: Sequence[int], chosen: str | None) 
     if chosen is not None:
         candidates = [position for position in others if layout.header[position] == chosen]
     else:
-        candidates = [at for at in others if len(others) == 1 or plays("value", layout.header[at])]
+        names = zip(others, without_spreads([layout.header[at] for at in others]), strict=True)
+        measures = {at: name for at, name in names if name is not None}
+        candidates = [at for at, name in measures.items() if len(measures) == 1 or plays("value", name)]
     if not others:
         raise ValueError("the table has attacks and rules, but no column of payoffs")
     if len(candidates) != 1:
@@ -147,7 +164,47 @@ def _value_column(layout: TableLayout, keys: Sequence[int], chosen: str | None) 
     return candidates[0]
 
 
-def _read_wide(layout: TableLayout, transpose: bool, decimal: DecimalMark | None) -> PayoffTable:
+def _note_of_spreads(names: Sequence[str], kept: Sequence[str | None]) -> list[str]:
+    spreads = [
+        f"`{name}`"
+        for name in dict.fromkeys(name for name, new in zip(names, kept, strict=True) if new is None)
+    ]
+    return [f"Left out, since they only describe other payoffs: {', '.join(spreads)}."] if spreads else []
+
+
+def _without_spread_rows(layout: TableLayout, labels: int) -> TableLayout:
+    kept = without_spreads(names := layout.column(labels))
+    rows = [
+        (number, [*cells[:labels], name, *cells[labels + 1 :]])
+        for (number, cells), name in zip(layout.rows, kept, strict=True)
+        if name is not None
+    ]
+    return replace(layout, rows=rows, notes=layout.notes + _note_of_spreads(names, kept)) if rows else layout
+
+
+def _payoff_columns(
+    layout: TableLayout, labels: int, chosen: str | None
+) -> tuple[dict[int, str], str | None, list[str]]:
+    """The name at each position that holds payoffs, the quantity that the names state, and notes."""
+    others = _other_columns(layout, [labels])
+    kept = without_spreads(headings := [layout.header[position] for position in others])
+    names = {position: name for position, name in zip(others, kept, strict=True) if name is not None}
+    quantities, notes = by_quantity(list(names.values())), _note_of_spreads(headings, kept)
+    if chosen is None and len(quantities) < 2:
+        return names, next(iter(quantities), None), notes
+    if not quantities:
+        raise ValueError(
+            "--column applies only to a long table, or to one with columns such as krum_acc and krum_asr"
+        )
+    if chosen is None or chosen.casefold() not in quantities:
+        raise ValueError(f"choose the payoffs with --column, from {', '.join(map(repr, quantities))}")
+    positions = list(names)
+    return {positions[place]: name for place, name in quantities[chosen.casefold()].items()}, chosen, notes
+
+
+def _read_wide(
+    layout: TableLayout, transpose: bool, column: str | None, decimal: DecimalMark | None
+) -> PayoffTable:
     labels = next((at for at in (layout.find("attack"), layout.find("rule")) if at is not None), None)
     if labels is None:
         labels = next(iter(_other_columns(layout, ())), 0)
@@ -156,8 +213,10 @@ def _read_wide(layout: TableLayout, transpose: bool, decimal: DecimalMark | None
                 f"the first column, {layout.header[labels]!r}, holds numbers: "
                 "add a column of attack names, or head this one 'attack'"
             )
-    values = _other_columns(layout, [labels])
-    names = [layout.header[position] for position in values]
+    named, quantity, notes = _payoff_columns(layout, labels, column)
+    values, names = list(named), list(named.values())
+    header = [named.get(position, name) for position, name in enumerate(layout.header)]
+    layout = _without_spread_rows(replace(layout, header=header, notes=layout.notes + notes), labels)
     if not values:
         raise ValueError("the table needs a column per rule, set apart by commas, semicolons or tabs")
     if "" in names:
@@ -172,8 +231,8 @@ def _read_wide(layout: TableLayout, transpose: bool, decimal: DecimalMark | None
     else:
         rules_down = _named_like_rules(down, names, doubt=0.6 * plays("attack", corner))
     if not transpose and not rules_down:
-        return _read(layout, labels, None, values, decimal)
-    table = _read(layout, labels, None, values, decimal, sides=("rule", "attack"))
+        return replace(_read(layout, labels, None, values, decimal), quantity=quantity)
+    table = replace(_read(layout, labels, None, values, decimal, sides=("rule", "attack")), quantity=quantity)
     if not transpose and not plays("rule", corner):
         fix = "" if plays("attack", corner) else " If not, head the first column `attack`."
         table.notes.append(f"The names show that the rules run down.{fix}")

@@ -16,8 +16,9 @@ from torch import Tensor
 
 from ...simulate.core.arrays import as_rows
 from ...simulate.geometry.updates import COPIES_OF_A_ROUND
+from .client_arrays import NUMBERED_CLIENT, ClientArray, client_arrays, reading, rounds_of
 from .client_names import names_in, names_member, names_of_round
-from .files import blaming, parsed_as
+from .files import blaming
 from .npy import Header
 from .recorder import FORMAT_KEY, UPDATES_FORMAT
 
@@ -27,9 +28,6 @@ _SHAPE = "Each array must be one round: a row for each client, holding its whole
 _PICKLES = (".pt", ".pth", ".pkl", ".pickle", ".joblib", ".ckpt")
 _NO_PICKLES = "which is never loaded, since it can run code. Save arrays of numbers with numpy.savez"
 
-_NUMBERED_CLIENT = re.compile(
-    r"(?i)(?<![a-z])(?:client|node|worker|site|party|user|device)[-_ ]?(?:id[-_ ]?)?(\d+)"
-)
 _LAYER = re.compile(r"(?i)['._/](weight|bias|kernel)\b[^']*'\]")
 _LOG = logging.getLogger("byzgame")
 
@@ -39,13 +37,17 @@ Rounds = Iterator[tuple[str, Any]]
 
 @dataclass(frozen=True)
 class Recording:
-    """Files whose every round has been read once and found sound. `names` has a list for each, if any."""
+    """Files whose every round has been read once and found sound. `names` has a list for each, if any.
+
+    If the files hold an array for each client and not for each round, `by_client` lists them.
+    """
 
     files: list[Path]
     clients: list[int]
     coordinates: int
     fingerprint: str
     names: list[list[str]]
+    by_client: Sequence[ClientArray] = ()
 
     @property
     def named(self) -> bool:
@@ -56,8 +58,8 @@ class Recording:
         return zip(self.names or map(range, self.clients), self.rounds(), strict=True)
 
     def rounds(self) -> Iterator[Tensor]:
-        for file in self.files:
-            for _, rows in _read(file):
+        for file in self.files[: 1 if self.by_client else None]:
+            for _, rows in _rounds(file, self.by_client):
                 yield rows
                 del rows
 
@@ -66,9 +68,11 @@ def open_recording(path: Path, honest: bool = True) -> Recording:
     """If its updates are to be taken as `honest`, they must be finite."""
     files, clients, digest = _files(path), [], hashlib.sha256()
     labels, names, coordinates = [], [], 0
-    for file in files:
+    by_client = dict(sorted(client_arrays(files).items(), key=lambda item: _natural(item[0])))
+    arrays = list(by_client.values())
+    for file in [path] if arrays else files:
         first = len(clients)
-        for label, rows in _read(file):
+        for label, rows in _rounds(file, arrays):
             labels.append(label)
             coordinates = coordinates or rows.shape[1]
             if rows.shape[1] != coordinates:
@@ -87,18 +91,27 @@ def open_recording(path: Path, honest: bool = True) -> Recording:
             digest.update(rows.numpy().data)
             rows = row = None
         with blaming(file):
-            lists = names_in(file)
+            lists = [list(by_client)] if arrays else names_in(file)
             names += [names_of_round(lists, place, size) for place, size in enumerate(clients[first:])]
     if any(names) and not all(names):
         _LOG.warning(f"Warning: {labels[names.index(None)]} names no clients, so row numbers stand for all.")
     _check_names([label.removeprefix(str(files[0].parent)) for label in labels])
-    return Recording(files, clients, coordinates, digest.hexdigest(), names if all(names) else [])
+    return Recording(files, clients, coordinates, digest.hexdigest(), names if all(names) else [], arrays)
+
+
+def _rounds(file: Path, by_client: Sequence[ClientArray]) -> Iterator[tuple[str, Tensor]]:
+    if not by_client:
+        return _read(file)
+    with blaming(file):
+        _check_shape(" of a round", (len(by_client), by_client[0].shape[-1]), 4)
+        _check_memory(" of all rounds", sum(math.prod(each.shape) for each in by_client), 4)
+    return ((f"round {number} of {file}", rows) for number, rows in enumerate(rounds_of(by_client)))
 
 
 def _check_names(labels: list[str]) -> None:
     """A client's matrix of weights has the shape of a round, so only the names tell them apart."""
     by_client = {
-        found[1]: label.lstrip("/\\") for label in labels if (found := _NUMBERED_CLIENT.search(label))
+        found[1]: label.lstrip("/\\") for label in labels if (found := NUMBERED_CLIENT.search(label))
     }
     fix = f"{_SHAPE} Flatten each client's layers into one row, and join a round's rows with numpy.stack."
     if len(by_client) > 1:
@@ -130,7 +143,7 @@ def _natural(name: str) -> list[Any]:
 
 def _read(file: Path) -> Iterator[tuple[str, Tensor]]:
     count = 0
-    with blaming(file), parsed_as(f"a whole {file.suffix} file, or is damaged", refusals=ValueError):
+    with reading(file):
         with file.open("rb") as stream:
             if not (start := stream.read(8)):
                 raise ValueError("the file is empty")

@@ -10,9 +10,9 @@ from ...simulate.data.formats.leaf import leaf_files, read_leaf
 from ...simulate.data.named_arrays import npz_dataset
 from ...simulate.data.samples import SampleChoice
 from ...simulate.data.tables import Part, Roles, read_parquet, table_dataset
-from ..io.sample_columns import typed
-from ..io.sample_sites import joined_sites, with_own_decimal_mark
-from ..io.sample_table import TEXT_SUFFIXES, read_sample_table
+from ..io.samples.columns import typed
+from ..io.samples.sites import joined_sites, with_own_decimal_mark
+from ..io.samples.table import TEXT_SUFFIXES, read_sample_table
 from ..io.sheets.rows import PARQUET_SUFFIXES, WORKBOOK_SUFFIXES, TableFile
 from .study_file import DataTable
 

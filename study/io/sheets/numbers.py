@@ -1,4 +1,4 @@
-"""Numbers as papers and spreadsheets write them: `81.2 ± 0.4`, `81.2%`, `**81,2**`, `1 234.5`, `∞`."""
+"""Numbers as people write them: `81.2 ± 0.4`, `81.2%`, `**81,2**`, `1 234.5`, `4×10⁻²`, `∞`."""
 
 import math
 import re
@@ -16,6 +16,11 @@ _CELL = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _MARKUP = str.maketrans("−–－．，０１２３４５６７８９", "---.,0123456789", "$")
+_POWER = re.compile(r"\s*(?:\\times|\\cdot|[×x·⋅*])\s*10\s*\^\s*[{(]?([-+]?\d+)[})]?")
+_RAISED, _LOWERED = (
+    re.compile("<sup>(.*?)</sup>|[⁺⁻]?[⁰¹²³⁴-⁹]+"),
+    str.maketrans("⁺⁻⁰¹²³⁴⁵⁶⁷⁸⁹", "+-0123456789"),
+)
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?P<group>[.,])\d{3}(?:(?P=group)\d{3})*(?:(?!(?P=group))[.,]\d+)?")
 
@@ -92,7 +97,17 @@ def _point_is_decimal(cells: list[str], separator: str) -> bool:
 
 
 def _match(cell: str) -> re.Match[str] | None:
-    return _CELL.fullmatch(cell.translate(_MARKUP).replace("\\%", "%").strip("*†'"))
+    cell = cell.translate(_MARKUP).replace("\\%", "%").strip("*†'")
+    return _CELL.fullmatch(cell) or (_CELL.fullmatch(_with_exponents(cell)) if "10" in cell else None)
+
+
+def _with_exponents(cell: str) -> str:
+    """Powers of ten as `e`. A lone 10³ stays, since it may be a 10 with the mark of a footnote."""
+    cell = _RAISED.sub(lambda run: "^" + (run[1] or run[0].translate(_LOWERED)), cell)
+    cell = re.sub(r"^([-+]?)(?=10\^\{?-)", r"\g<1>1×", cell)
+    # In 4.0 ± 0.3 × 10⁻², nothing says whether the power belongs to both numbers.
+    cell = re.sub(r"^\(([^()]+?)\s*(?:±|\+/?-|\\pm)[^()]+\)", r"\1", cell)
+    return _POWER.sub(r"e\1", cell) if re.match(rf"[-+]?[\d.,]+{_POWER.pattern}", cell) else ""
 
 
 def _evident_mark(digits: str) -> str | None:

@@ -21,7 +21,7 @@ _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
 _GARBLED = re.compile(r"[À-ÿ]{3,}|\b[À-ÿ]{2}\b|Ã[¡-¿]|\ufffd")
 _ENCODING_FIX = "Save it as CSV UTF-8, or name its encoding, such as windows-1251, with --encoding"
 
-_MARKDOWN_RULE = re.compile(r"(?=.*\|)(?=.*--)[-:|+ ]+")
+_MARKDOWN_RULE = re.compile(r"(?=.*\|)(?=.*-)[-:|+\s]+")
 _TABULAR = re.compile(r"\\begin\{(tabular[x*]?|longtable)\}(.*?)\\end\{\1\}", re.DOTALL)
 _BRACED = r"\{(?:[^{}]|\{[^{}]*\})*\}"
 _LATEX_LAYOUT = re.compile(
@@ -31,7 +31,7 @@ _LATEX_LAYOUT = re.compile(
 )
 _LATEX_FONT = re.compile(
     rf"\\(?:text(?:bf|it|sc|tt|rm|color{_BRACED})?|math(?:bf|rm)"
-    rf"|bm|emph|underline|multirow{_BRACED * 2})(?=\{{)"
+    rf"|bm|num|emph|underline|multirow{_BRACED * 2})(?=\{{)"
 )
 
 

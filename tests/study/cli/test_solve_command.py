@@ -7,6 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from byzgame.study.cli import app
+from byzgame.study.io.strategy import read_strategy
 
 FILES = {
     "game.csv": "attack,krum,median\nfang,4,1\nalie,1,2\n",
@@ -51,7 +52,14 @@ def test_accuracies_stay_in_their_own_units():
     result = solved("accuracy.csv --higher-is-better")
     assert result["defense"] == {"krum": 0.25, "median": 0.75}
     assert (result["value"], result["white_box_static"], result["notes"]) == (98.25, 98, [])
-    assert "pass `--higher-is-better`" in solve("accuracy.csv")
+
+
+def test_a_column_of_accuracies_gives_the_strategy_with_the_best_rule():
+    rows = "fang,mean,10\nfang,median,81\nalie,mean,30\nalie,median,79\n"
+    Path("results.csv").write_text("attack,rule,accuracy\n" + rows)
+    solve("results.csv --out out")
+    assert read_strategy(Path("out/strategy.json")).mix == {"median": 1}
+    assert solved("results.csv --lower-is-better")["defense"] == {"mean": 1, "median": 0}
 
 
 def test_the_warning_about_accuracies_is_not_hidden_in_the_json():

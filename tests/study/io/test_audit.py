@@ -107,6 +107,44 @@ def test_names_that_do_not_fit_are_refused(audited, rounds, names, message):
     assert message in audited(rounds, clients=names)
 
 
+def test_an_array_for_each_site_holds_that_sites_rounds(audited, rounds):
+    rounds[:, 4] *= -50
+    sites = dict(zip(NAMES, rounds.swapaxes(0, 1), strict=True))
+    found = audited(**sites)
+    assert found["flagged"] == ["kyiv"]
+    assert [each["rounds"] for each in found["clients"]] == [6] * 8
+    assert audited(**{name: rows[0] for name, rows in sites.items()})["flagged"] == ["kyiv"]
+    assert "named like clients, but have the shapes" in audited(**sites | {"oslo": rounds[1:, 0]})
+
+
+@pytest.mark.parametrize("server", [np.mean, np.median])
+@pytest.mark.parametrize("factor", [-50, -1, 0, 1])
+def test_weights_flag_whom_their_updates_flag(audited, rounds, server, factor):
+    rounds[:, 3] *= factor
+    model, sent = np.random.default_rng(1).normal(size=3000), []
+    for updates in 0.002 * rounds:
+        sent.append(model - updates)
+        model = server(sent[-1], 0)
+    expected, found = audited(rounds), audited(*sent)
+    assert [each["reasons"] for each in found["clients"]] == [each["reasons"] for each in expected["clients"]]
+    assert found["flagged"] == [3] * (factor != 1)
+    assert "as weights do" in "".join(set(found["notes"]) - set(expected["notes"]))
+    assert audited(sent[0])["flagged"] == [3] * (factor == -50)
+
+
+@pytest.mark.parametrize("factor", [0, 1e-9, 0.03])
+def test_a_round_that_most_clients_sit_out_flags_none_of_the_others(audited, rounds, factor):
+    rounds[2, :5] *= factor
+    assert audited(rounds)["flagged"] == []
+    rounds[2, 7] *= 100
+    assert audited(rounds)["flagged"] == [7]
+
+
+def test_clients_who_always_send_zeros_are_flagged_even_if_they_are_most(audited, rounds):
+    rounds[:, :5] = 0
+    assert audited(rounds)["flagged"] == audited(rounds[0])["flagged"] == [0, 1, 2, 3, 4]
+
+
 def test_two_clients_are_too_few(audited, rounds):
     assert "3 or more" in audited(rounds[:, :2])
 

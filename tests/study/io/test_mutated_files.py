@@ -50,7 +50,7 @@ def pictures():
 
 
 def payoffs(path):
-    read_payoff_table(path).doubts_about_direction(False)
+    read_payoff_table(path).direction(None)
 
 
 def samples(path, name=None):

@@ -152,20 +152,95 @@ def test_a_column_of_averages_is_pointed_out_and_the_rule_mean_is_not(read):
 
 
 @pytest.mark.parametrize(
-    ("text", "accuracies"),
+    ("text", "higher", "note"),
     [
-        ("attack,a,b\nNo attack,9,8\nx,2,7\n", True),
-        ("attack,a,b\nNo attack,60,70\nx,90,80\n", False),
-        ("attack,a,b\nx,0.91,0.85\ny,0.12,0.83\n", True),
-        ("Test accuracy\nattack,a,b\nx,31,25\ny,12,23\n", True),
-        ("Error rate\nattack,a,b\nx,91,85\ny,12,83\n", False),
-        (CLEAN, False),
+        ("attack,a,b\nNo attack,9,8\nx,2,7\n", True, "the attacks lower the numbers"),
+        ("attack,a,b\nNo attack,60,70\nx,90,80\n", False, ""),
+        ("attack,a,b\nx,0.91,0.85\ny,0.12,0.83\n", False, "look like accuracies"),
+        ("Test accuracy\nattack,a,b\nx,31,25\ny,12,23\n", True, "`Test accuracy` names a score"),
+        ("Error rate\nattack,a,b\nx,91,85\ny,12,83\n", False, ""),
+        ("attack,a_acc,b_acc\nx,31,25\ny,12,23\n", True, "`acc` names a score"),
+        ("attack,rule,testAcc\nx,a,31\nx,b,25\n", True, "`testAcc` names a score"),
+        ("Accuracy\nattack,rule,accuracy_drop\nx,a,31\nx,b,25\n", False, ""),
+        ("attack,rule,backdoor accuracy\nx,a,91\nx,b,85\n", False, ""),
+        (CLEAN, False, ""),
     ],
 )
-def test_accuracies_that_are_taken_for_losses_get_a_warning(read, text, accuracies):
-    table = read(text)
-    assert bool(table.doubts_about_direction(higher_is_better=False)) == accuracies
-    assert bool(table.doubts_about_direction(higher_is_better=True)) == ("No attack,60" in text)
+def test_the_table_shows_whether_higher_is_better(read, text, higher, note):
+    found, notes = read(text).direction(None)
+    assert (found, len(notes)) == (higher, bool(note))
+    assert note in "".join(notes)
+    assert read(text).direction(not higher)[0] != higher
+
+
+def test_accuracies_that_the_attacks_raise_need_a_stated_direction(read):
+    table = read("Accuracy\nattack,a,b\nNo attack,60,70\nx,90,80\n")
+    with pytest.raises(ValueError, match="Pass --higher-is-better or --lower-is-better"):
+        table.direction(None)
+    assert table.direction(False) == (False, [])
+    assert "the attacks raise the numbers" in table.direction(True)[1][0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "attack,krum,krum_std,median,median_std\nfang,4,0.1,1,0.2\nalie,1,0.1,2,\n",
+        "attack,krum_mean,median_mean,Krum (SD),median ci_low\nfang,4,1,0,0\nalie,1,2,0,0\n",
+        "attack,krum,std,median,std\nfang,4,±0.1,1,±0.2\nalie,1,±0.1,2,±0\n",
+        "attack,krum,std_krum,median,median_time\nfang,4,0,1,0\nalie,1,0,2,0\n",
+        "rule,fang,alie\nkrum,4,1\nkrum_std,0,0\nmedian,1,2\nmedian_std,0,0\n",
+        "attack,krum,median\nfang,4,1\nfang std,9,9\nalie,1,2\nalie std,9,9\n",
+        LONG.to_csv(index=False) + "fang,krum_std,0\nalie,krum_std,0\n",
+        LONG.rename(columns={"alpha": "harm_mean"}).assign(harm_std=0).to_csv(index=False),
+    ],
+)
+def test_a_spread_is_no_rule_and_no_attack(read, text):
+    assert_is_the_game(read(text))
+
+
+def test_names_that_only_resemble_a_spread_stay(read):
+    names = ["trimmed_mean", "mean", "norm_max", "min_max", "clip(radius=std)"]
+    table = read(
+        pd.DataFrame(1, ["min_sum", "max"], [*names, "trimmed_mean_std"]).rename_axis("attack").to_csv()
+    )
+    assert (table.rules, table.attacks) == (names, ["min_sum", "max"])
+    assert "`trimmed_mean_std`" in table.notes[0]
+
+
+def test_one_of_several_quantities_must_be_chosen(read):
+    text = "attack,krum_acc,krum_asr,median_acc,median_asr\nfang,90,4,91,1\nalie,92,1,93,2\n"
+    with pytest.raises(ValueError, match="--column, from 'acc', 'asr'"):
+        read(text)
+    assert_is_the_game(read(text, column="ASR"))
+
+
+@pytest.mark.parametrize("line", ["|-|-|-|", "|:-:|:-|-:|", "- | - | -"])
+def test_a_markdown_rule_needs_only_one_dash(read, line):
+    assert_is_the_game(read(f"|attack|krum|median|\n{line}\n|fang|4|1|\n|alie|1|2|\n", "table.md"))
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        r"$4.0\times10^{-2}$",
+        r"$\mathbf{4 \cdot 10^{-2}}$",
+        r"$(4.0 \pm 0.3) \times 10^{-2}$",
+        r"$4\times10^{-2} \pm 3\times10^{-3}$",
+        r"\num{4e-2}",
+        "4.0 × 10⁻²",
+        "4×10<sup>−2</sup>",
+    ],
+)
+def test_a_power_of_ten_is_read_in_latex_and_in_markdown(read, cell):
+    latex = rf"\begin{{tabular}}{{lrr}} attack & a & b \\ x & {cell} & $10^{{-3}}$ \end{{tabular}}"
+    assert read(latex, "table.tex").samples.tolist() == [[[0.04, 0.001]]]
+    if "mathbf" not in cell and "num" not in cell:
+        assert read(f"|attack|a|b|\n|-|-|-|\n|x|{cell}|1|\n", "table.md").samples[0, 0, 0] == 0.04
+
+
+def test_a_power_that_may_belong_to_the_spread_alone_is_refused(read):
+    with pytest.raises(ValueError, match="which is not a number"):
+        read("attack,a,b\nx,4.0 ± 0.3 × 10^-2,1\n")
 
 
 def test_names_keep_their_commas_and_brackets(read):

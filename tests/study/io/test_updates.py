@@ -16,6 +16,15 @@ from byzgame.study.io.update_files import open_recording
 # Small whole numbers, which every dtype holds exactly. With 11 rounds, "10" must sort after "2".
 ROUNDS = np.random.default_rng(0).integers(-20, 40, size=(11, 6, 8)).astype(np.float32)
 NAMED = {f"round{number}": rows for number, rows in enumerate(ROUNDS)}
+BY_SITE = dict(
+    zip(["bern", "cali", "kyiv", "lima", "oslo", "pune"], ROUNDS.swapaxes(0, 1).copy(), strict=True)
+)
+
+
+def folder_of_sites(path):
+    path.mkdir()
+    for name, rows in BY_SITE.items():
+        np.save(path / name, rows)
 
 
 def folder_of_each_kind(path):
@@ -42,6 +51,11 @@ SOUND = {
         {"u": torch.tensor(ROUNDS).bfloat16()}, path
     ),
     "folder": folder_of_each_kind,
+    "sites.npz": lambda path: np.savez(path, **BY_SITE),
+    "sites.safetensors": lambda path: safetensors.numpy.save_file(BY_SITE, path),
+    "numbered.npz": lambda path: np.savez(path, **{f"hospital_{2 * at}": ROUNDS[:, at] for at in range(6)}),
+    "sites": folder_of_sites,
+    "worded.npz": lambda path: np.savez(path, early=ROUNDS[:9], late=ROUNDS[9], latest=ROUNDS[10]),
 }
 
 
@@ -128,7 +142,7 @@ def test_a_bad_file_is_refused_with_the_cause_before_anything_is_written(name, t
 
 def test_arrays_of_single_clients_are_not_taken_for_rounds(tmp_path, caplog):
     for number in range(2):
-        np.savez(tmp_path / f"Client-{number}.npz", ROUNDS[number])
+        np.savez(tmp_path / f"Client-{number}.npz", weight=ROUNDS[number])
     with pytest.raises(ValueError, match=r"Client-0.*Client-1.*one client"):
         open_recording(tmp_path)
     np.savez(tmp_path / "client_updates.npz", **NAMED)

@@ -15,7 +15,7 @@ from torch.utils.data import TensorDataset
 from byzgame.simulate.data import tables
 from byzgame.simulate.training.federation import Federation
 from byzgame.simulate.training.setting import Setting
-from byzgame.study.io import sample_table
+from byzgame.study.io.samples import table as sample_table
 from byzgame.study.planning.plan import make_plans
 from byzgame.study.planning.study_file import parse_study
 

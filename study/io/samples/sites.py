@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from ...simulate.data.columns.encoding import compute, is_text
-from ...simulate.data.tables import Part
-from .sheets.numbers import evident_marks
+from ....simulate.data.columns.encoding import compute, is_text
+from ....simulate.data.tables import Part
+from ..sheets.numbers import evident_marks
 
 _SAMPLE = 1_000
 

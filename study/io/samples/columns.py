@@ -10,12 +10,12 @@ from typing import NoReturn
 import numpy as np
 import pyarrow as pa
 
-from ...simulate.data.columns.dates import looks_like_date
-from ...simulate.data.columns.encoding import Place, compute
-from ...simulate.data.columns.labels import joins_labels
-from ...simulate.data.samples import REGRESSION_HINT, SampleChoice
-from ...simulate.data.tables import Part, Roles, joined, place_in
-from .sheets.numbers import DecimalMark, NumberReader, evident_marks, looks_numeric
+from ....simulate.data.columns.dates import looks_like_date
+from ....simulate.data.columns.encoding import Place, compute
+from ....simulate.data.columns.labels import joins_labels
+from ....simulate.data.samples import REGRESSION_HINT, SampleChoice
+from ....simulate.data.tables import Part, Roles, joined, place_in
+from ..sheets.numbers import DecimalMark, NumberReader, evident_marks, looks_numeric
 
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "<na>", "?"]
 # Among words a dash can be a value, as in the classes + and -.

@@ -5,12 +5,12 @@ from itertools import chain, islice
 import numpy as np
 import pyarrow as pa
 
-from ...simulate.data.samples import SampleChoice
-from ...simulate.data.tables import Part, label_names
-from .files import blaming
-from .sheets.header import fitted, header_position
-from .sheets.numbers import looks_numeric
-from .sheets.rows import WORKBOOK_SUFFIXES, TableFile
+from ....simulate.data.samples import SampleChoice
+from ....simulate.data.tables import Part, label_names
+from ..files import blaming
+from ..sheets.header import fitted, header_position
+from ..sheets.numbers import looks_numeric
+from ..sheets.rows import WORKBOOK_SUFFIXES, TableFile
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".data", ".dat", ".test")
 MAX_TEXT_BYTES = 1 << 30

@@ -1,0 +1,1 @@
+"""Tables of training samples, as spreadsheets save them."""
