@@ -7,8 +7,10 @@ however few channels there are. Filters are groups × taps × FILTERS.
 import numpy as np
 
 from ._arrays import Array, zeros
-from ._jit import as_written, inlined, parallel, prange, serial
+from ._jit import as_written, inlined, serial
 from ._simd import FILTERS, STRIP, TILE_COLUMNS, TILE_ROWS, filter_strip, tile_products
+from ._threads import parallel_heavy
+from ._turns import turns
 
 # In place of the corner that won a pooling window, where ReLU then gave 0.
 _SILENT = 4
@@ -34,9 +36,11 @@ def _filter_row(image: Array, taps: Array, y: int, filters: Array, out: Array) -
             filter_strip(image, taps, start + j, weights, FILTERS, 1, out, group * FILTERS * run + j, run)
 
 
-@parallel
-def forward(images: Array, filters: Array, biases: Array, size: int, out: Array, corners: Array) -> None:
-    for g in prange(len(images)):
+@parallel_heavy
+def forward(
+    team: Array, images: Array, filters: Array, biases: Array, size: int, out: Array, corners: Array
+) -> None:
+    for g in turns(team, len(images)):
         image, own, bias = images[g], filters[g % len(filters)], biases[g % len(filters)]
         channels, height, width, samples = image.shape
         taps = _starts(channels, height, width, samples, size)[:-TILE_ROWS]
@@ -88,8 +92,9 @@ def _filter_gradient(image: Array, spread: Array, margin: int, size: int, out: A
                     out[o + cell % TILE_COLUMNS, tap + cell // TILE_COLUMNS] += products[cell]
 
 
-@parallel
+@parallel_heavy
 def backward(
+    team: Array,
     images: Array,
     signals: Array,
     corners: Array,
@@ -100,7 +105,7 @@ def backward(
     upstream: Array,
 ) -> None:
     """Fill `out` with each client's filter gradients, the bias last, and any `upstream` with its input's."""
-    for g in prange(len(images)):
+    for g in turns(team, len(images)):
         image, signal, own = images[g], signals[g], mirrored[g % len(mirrored)]
         samples, border = image.shape[3], 2 * margin - size + 1
         height, width = image.shape[1] + border, image.shape[2] + border

@@ -8,10 +8,12 @@ samples fill the vector lanes and the weights are read as they lie. On the way b
 import numpy as np
 
 from ._arrays import Array, row, stretch, zeros
-from ._jit import inlined, parallel, prange
+from ._jit import inlined
 from ._lanes import LANES, absolute, exponential, filled, if_less, load, store, total_of
 from ._products import multiply, transpose
 from ._simd import STRIP, prefetch
+from ._threads import parallel_heavy
+from ._turns import turns
 
 # Forward to the `ends`; forward, the slope of a loss on the softmax, and back; or back from slopes in `ends`.
 FORWARD, BOTH, BACK = range(3)
@@ -104,8 +106,9 @@ def _back(
             store(hidden, i, if_less(nothing, load(hidden, i), load(spare, i), nothing))
 
 
-@parallel
+@parallel_heavy
 def passes(
+    team: Array,
     clients: int,
     stage: int,
     layers: Array,
@@ -128,7 +131,7 @@ def passes(
     zero, width, classes, last = np.int64(0), layers[0, 0], layers[-1, 1], layers[-1, 4]
     memory = zeros((last + classes) * batch, inputs)
     spare, samples = zeros(width * STRIP + (last + 1) * batch, inputs), len(inputs) // width
-    for g in prange(clients):
+    for g in turns(team, clients):
         start = g * batch % samples
         count = batch if start + batch < samples else samples - start
         model, own = row(models, g % len(models)), stretch(inputs, start * width, count * width)
@@ -165,8 +168,9 @@ def _fetch(inputs: Array, labels: Array, places: Array, quarter: int) -> None:
         prefetch(labels, places[s], 1)
 
 
-@parallel
+@parallel_heavy
 def descend(
+    team: Array,
     layers: Array,
     model: Array,
     inputs: Array,
@@ -184,7 +188,7 @@ def descend(
     values, spare = zeros((last + classes) * batch, model), zeros(width * STRIP + (last + 1) * batch, model)
     own, velocity, moved = zeros(d, model), zeros(d, model), zeros(d, model)
     samples, truths, nothing = zeros(batch * width, model), zeros(batch, labels), np.float32(0)
-    for g in prange(clients):
+    for g in turns(team, clients):
         for j in range(0, d, LANES):
             store(own, j, load(model, j))
             store(moved, j, filled(nothing))

@@ -5,9 +5,11 @@ import math
 import numpy as np
 
 from ._arrays import Array, aligned_zeros, row, row_of
-from ._jit import PARTS, as_written, parallel, prange
+from ._jit import PARTS, as_written
 from ._lanes import LANES, load, store
 from ._simd import GRAM_COLUMNS, TILE_ROWS, add_gram_tile, prefetch
+from ._threads import parallel
+from ._turns import turns
 
 _BLOCK = 512
 _QUARTER = _BLOCK // 4
@@ -47,14 +49,22 @@ def _choose_scales(lengths: Array, points: int, scales: Array) -> None:
 
 @parallel
 def _products(
-    rows: Array, extra: Array, centre: Array, points: int, scales: Array, parts: int, bands: int, sums: Array
+    team: Array,
+    rows: Array,
+    extra: Array,
+    centre: Array,
+    points: int,
+    scales: Array,
+    parts: int,
+    bands: int,
+    sums: Array,
 ) -> None:
     """Lower triangles, one below the other, for the scaled vectors. The centre comes last."""
     count, d, height = len(scales), len(centre), len(sums) // parts
     # Rows a power of two apart would compete for the same places in the cache.
     block, blocks = aligned_zeros(height + TILE_ROWS, _BLOCK + 16, rows), -(-d // _BLOCK)
     pace = 8 * TILE_ROWS * GRAM_COLUMNS * bands // count + 1
-    for task in prange(parts * bands):
+    for task in turns(team, parts * bands):
         part, band = task // bands, task % bands
         for step in range(blocks * part // parts, blocks * (part + 1) // parts):
             start = step * _BLOCK

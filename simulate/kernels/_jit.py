@@ -2,22 +2,20 @@
 
 import zlib
 from collections.abc import Callable
-from functools import partial, update_wrapper
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numba
 
 from ._arrays import Array, Compiler, aligned_zeros, row_of
 from ._notice import announce_compilation
-from ._team import next_piece, team
 
 __all__ = ["Array", "Compiler", "aligned_zeros", "row_of"]
 
 # Reordered sums vectorise; unlike full fastmath, these flags let NaN and infinity through.
 _REORDER = {"reassoc", "contract", "nsz"}
 # Numba notices a change only in a kernel's own file. These others also decide its machine code.
-_TOOLS = {"_arrays", "_eigen", "_jit", "_lanes", "_networks", "_products", "_simd", "_team"}
+_TOOLS = {"_arrays", "_eigen", "_jit", "_lanes", "_networks", "_products", "_simd", "_turns"}
 _FILES = [file for file in sorted(Path(__file__).parent.glob("*.py")) if file.stem in _TOOLS]
 _EDITION = zlib.crc32(b"".join(file.read_bytes() for file in _FILES))
 
@@ -38,14 +36,6 @@ def _compiler(**options: Any) -> Compiler:
     return compiled
 
 
-def parallel(function: Callable[..., None]) -> Any:
-    """For a kernel that ends with one loop over `prange`, whose turns are shared between threads.
-
-    Each thread runs the lines before the loop for itself. They may make scratch arrays, and change nothing.
-    """
-    return update_wrapper(partial(team.run, as_written(function)), function)
-
-
 # These are always inlined. Otherwise a process that compiles one calls its first optimisation, a process
 # that loads it from the cache calls its second, and the two order their sums differently.
 serial = _compiler(fastmath=_REORDER, forceinline=True)
@@ -55,7 +45,7 @@ as_written = _compiler()
 inlined = _compiler(forceinline=True, no_cpython_wrapper=True)
 # Only for code that no second optimisation could round differently.
 called = _compiler(no_cpython_wrapper=True)
-prange = cast(Callable[[int], range], next_piece)
+on_threads = _compiler(parallel=True)
 
 # Work is cut into this many parts whatever the thread count, so that sums keep their order.
 PARTS = 16

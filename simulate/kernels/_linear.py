@@ -3,9 +3,10 @@
 import numpy as np
 
 from ._arrays import Array, row, row_of, zeros
-from ._jit import parallel, prange
 from ._lanes import LANES, absolute, filled, load, root, store, total_of, wide
 from ._simd import prefetch
+from ._threads import parallel
+from ._turns import turns
 
 BLOCK = 512
 # A processor follows only a few rows ahead by itself, and stops at the end of each page.
@@ -13,10 +14,12 @@ _AHEAD = 256
 
 
 @parallel
-def pair_sums(rows: Array, extra: Array, index: Array, targets: Array, product: bool, out: Array) -> None:
+def pair_sums(
+    team: Array, rows: Array, extra: Array, index: Array, targets: Array, product: bool, out: Array
+) -> None:
     """Each update's inner product with, or squared distance from, its round's target (itself, if none)."""
     n, d = index.shape[1], rows.shape[1]
-    for cell in prange(index.size):
+    for cell in turns(team, index.size):
         g, i = cell // n, cell % n
         update, total = row_of(rows, extra, index[g, i]), filled(0.0)
         target = row(targets, g % len(targets)) if len(targets) else update
@@ -32,10 +35,10 @@ def pair_sums(rows: Array, extra: Array, index: Array, targets: Array, product: 
 
 
 @parallel
-def combine(rows: Array, extra: Array, weights: Array, out: Array) -> None:
+def combine(team: Array, rows: Array, extra: Array, weights: Array, out: Array) -> None:
     (batch, d), size = out.shape, weights.shape[1]
     used = zeros(size, np.int64)
-    for task in prange(batch * -(-d // BLOCK)):
+    for task in turns(team, batch * -(-d // BLOCK)):
         g, start, count = task % batch, task // batch * BLOCK, 0
         for i in range(size):
             used[count] = i
@@ -50,11 +53,11 @@ def combine(rows: Array, extra: Array, weights: Array, out: Array) -> None:
 
 
 @parallel
-def moments(rows: Array, mean: Array, std: Array, scatter: Array) -> None:
+def moments(team: Array, rows: Array, mean: Array, std: Array, scatter: Array) -> None:
     """`scatter` gets the sum of the squared deviations in each BLOCK of columns."""
     m, d = rows.shape
     inverse = 1 / (m - 1) if m > 1 else 1.0
-    for block in prange(len(scatter)):
+    for block in turns(team, len(scatter)):
         start, deviations = block * BLOCK, filled(0.0)
         for j in range(start, start + BLOCK if start + BLOCK < d else d, LANES):
             # Offsets from the first row: a large shared part cancels before anything is squared.

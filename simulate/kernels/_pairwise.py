@@ -3,8 +3,10 @@
 import numpy as np
 
 from ._arrays import Array, aligned_zeros, row, zeros
-from ._jit import inlined, parallel, prange, serial
+from ._jit import inlined, serial
 from ._lanes import LANES, filled, load, store
+from ._threads import parallel_heavy
+from ._turns import turns
 from .table import MEDIAN_TOLERANCE, TINY
 
 # Distances are put in order this many at a time, or one round's.
@@ -43,8 +45,8 @@ def _twin(distances: Array, i: int) -> int:
     return -1
 
 
-@parallel
-def _pool(all_distances: Array, orders: Array, f: int, size: int, all_pooled: Array) -> None:
+@parallel_heavy
+def _pool(team: Array, all_distances: Array, orders: Array, f: int, size: int, all_pooled: Array) -> None:
     """Each winner costs every score one neighbour: itself if it was one, or else the furthest.
 
     Scores kept by subtraction drift, by at most their `slack`. They only rule updates out. If more than one
@@ -56,7 +58,7 @@ def _pool(all_distances: Array, orders: Array, f: int, size: int, all_pooled: Ar
     edges, twins = zeros(n, np.int64), zeros(n, np.int64)
     # far[k, i] says that k is not among i's neighbours, who all rank below edges[i].
     far = aligned_zeros(n, n, np.uint8)
-    for g in prange(len(all_distances)):
+    for g in turns(team, len(all_distances)):
         distances, order, pooled = all_distances[g], orders[g], row(all_pooled, g)
         count = n - f - 2 if n - f > 2 else 1
         for i in range(n):
@@ -144,9 +146,11 @@ def _median_one(gram: Array, start: int, scale: float, steps: int, scratch: Arra
             break
 
 
-@parallel
-def geometric_median(gram: Array, starts: Array, scales: Array, steps: int, weights: Array) -> None:
+@parallel_heavy
+def geometric_median(
+    team: Array, gram: Array, starts: Array, scales: Array, steps: int, weights: Array
+) -> None:
     # Its rows fill whole vectors, which are quicker to read back than parts of one.
     scratch = aligned_zeros(5, gram.shape[1] + -gram.shape[1] % LANES, gram)
-    for g in prange(len(gram)):
+    for g in turns(team, len(gram)):
         _median_one(gram[g], starts[g], scales[g], steps, scratch, row(weights, g))

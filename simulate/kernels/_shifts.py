@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from ._arrays import Array, aligned_zeros, row, stretch, zeros
-from ._jit import called, inlined, parallel, prange
+from ._jit import called, inlined
 from ._lanes import REGISTER, absolute, if_less, read, register_of, write
+from ._threads import parallel_heavy
+from ._turns import turns
 
 # Inner products of float32 updates are no surer than this share of their size.
 _ROUNDING = 1e-5
@@ -157,8 +159,10 @@ def _deal(rounds: Array, first: int, near: Array, square: bool, out: Array) -> N
             write(row(out, i), j, if_less(0.0, kept, read(row(out, i), j), 0.0))
 
 
-@parallel
-def class_shifts(all_among: Array, with_roots: Array, all_near: Array, ridge: float, out: Array) -> None:
+@parallel_heavy
+def class_shifts(
+    team: Array, all_among: Array, with_roots: Array, all_near: Array, ridge: float, out: Array
+) -> None:
     """A D (Dᵀ A D)⁻¹ Dᵀ, for the products A among the updates and the classes' directions D."""
     batch, n, classes = with_roots.shape
     # Rows hold whole fours of registers, and one more keeps them from competing for places in the cache.
@@ -171,7 +175,7 @@ def class_shifts(all_among: Array, with_roots: Array, all_near: Array, ridge: fl
     directions, against = aligned_zeros(n, narrow, out), aligned_zeros(n, narrow, out)
     turned, small = aligned_zeros(classes, wide, out), aligned_zeros(classes, narrow, out)
     near, spare = zeros(n * REGISTER, out), zeros((n + classes) * REGISTER, out)
-    for group in prange(-(-batch // REGISTER)):
+    for group in turns(team, -(-batch // REGISTER)):
         first, count, trace = group * REGISTER, register_of(0.0), register_of(0.0)
         for i in range(n):
             for lane in range(REGISTER):

@@ -3,9 +3,11 @@
 import numpy as np
 
 from ._arrays import Array, aligned_zeros, row, row_of, zeros
-from ._jit import inlined, parallel, prange
+from ._jit import inlined
 from ._lanes import LANES, absolute, filled, if_less, load, store, total_of, wide
 from ._networks import GROUP, WIDTH, address, merge_groups, sort_group
+from ._threads import parallel
+from ._turns import turns
 
 
 @inlined
@@ -40,13 +42,21 @@ def _scratch(n: int, like: Array) -> tuple[Array, Array]:
 
 @parallel
 def window(
-    rows: Array, extra: Array, index: Array, merges: Array, low: int, high: int, h: int, out: Array
+    team: Array,
+    rows: Array,
+    extra: Array,
+    index: Array,
+    merges: Array,
+    low: int,
+    high: int,
+    h: int,
+    out: Array,
 ) -> None:
     """Each round's `window_bounds`, one below the other. With h = 0 that is its `window_mean`."""
     (batch, n), d = index.shape, rows.shape[1]
     clamps, largest = len(out) // batch // 2, np.finfo(out.dtype).max
     sources, block = _scratch(n, rows)
-    for task in prange(batch * -(-d // WIDTH)):
+    for task in turns(team, batch * -(-d // WIDTH)):
         g, start = task % batch, task // batch * WIDTH
         _sort(rows, extra, row(index, g), merges, start, sources, block)
         first = g * (1 + 2 * clamps)
@@ -64,11 +74,13 @@ def window(
 
 
 @parallel
-def near_median(rows: Array, extra: Array, index: Array, merges: Array, count: int, out: Array) -> None:
+def near_median(
+    team: Array, rows: Array, extra: Array, index: Array, merges: Array, count: int, out: Array
+) -> None:
     """The nearest values are a run of ranks: a rank is in if it beats those `count` below and above it."""
     (batch, n), d = index.shape, rows.shape[1]
     sources, block = _scratch(n, rows)
-    for task in prange(batch * -(-d // WIDTH)):
+    for task in turns(team, batch * -(-d // WIDTH)):
         g, start = task % batch, task // batch * WIDTH
         _sort(rows, extra, row(index, g), merges, start, sources, block)
         for j in range(0, WIDTH if start + WIDTH < d else d - start, LANES):
@@ -103,10 +115,10 @@ def near_median(rows: Array, extra: Array, index: Array, merges: Array, count: i
 
 
 @parallel
-def merged_window(bounds: Array, forged: Array, count: int, out: Array) -> None:
+def merged_window(team: Array, bounds: Array, forged: Array, count: int, out: Array) -> None:
     (batch, d), clamps = forged.shape, len(bounds) // 2
     size, inverse = 4 * WIDTH, 1 / count
-    for task in prange(batch * -(-d // size)):
+    for task in turns(team, batch * -(-d // size)):
         g, start = task % batch, task // batch * size
         for j in range(start, start + size if start + size < d else d, LANES):
             value, total = load(row(forged, g), j), filled(0.0)

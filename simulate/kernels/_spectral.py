@@ -4,20 +4,22 @@ import numpy as np
 
 from ._arrays import Array, row, zeros
 from ._eigen import dot, load_round, principal, workspace
-from ._jit import as_written, inlined, parallel, prange
+from ._jit import as_written, inlined
 from ._lanes import keep_small
+from ._threads import parallel_heavy
+from ._turns import turns
 
 # Values closer than this share are tied.
 _TIE = 1e-9
 _WITNESSES = 1024
 
 
-@parallel
-def _projections(grams: Array, out: Array) -> None:
+@parallel_heavy
+def _projections(team: Array, grams: Array, out: Array) -> None:
     keep_small()
     n = grams.shape[1]
     gram, work, shares, along = workspace(n)
-    for g in prange(len(grams)):
+    for g in turns(team, len(grams)):
         load_round(grams, g, gram)
         for i in range(n):
             shares[i] = 1 / n
@@ -33,13 +35,13 @@ def squared_projections(gram: Array, out: Array) -> None:
     out *= out
 
 
-@parallel
-def filtered_shares(grams: Array, f: int, out: Array) -> None:
+@parallel_heavy
+def filtered_shares(team: Array, grams: Array, f: int, out: Array) -> None:
     """The weights of the covariance-bound agnostic filter."""
     keep_small()
     n = grams.shape[1]
     (gram, work, shares, along), weights = workspace(n), zeros(n, out)
-    for g in prange(len(grams)):
+    for g in turns(team, len(grams)):
         best, least, total = row(out, g), np.inf, float(n)
         load_round(grams, g, gram)
         for i in range(n):

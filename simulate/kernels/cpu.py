@@ -10,7 +10,7 @@ from torch import Tensor
 from . import _gram, _linear, _shifts, _sorting
 from ._jit import Array
 from ._networks import GROUP, merges
-from ._team import team
+from ._threads import pool
 from .table import Table
 
 # Products are taken in the rows' own precision, so the centre must lie among the rows.
@@ -24,8 +24,8 @@ np.empty(31 << 20, np.uint8)
 def follow_torch_threads() -> None:
     """Give the kernels as many threads as torch has. They take turns, so they share the cores."""
     _one_thread_after_a_fork()
-    if (count := torch.get_num_threads()) != team.size:
-        team.resize(count)
+    if (count := torch.get_num_threads()) != pool.size:
+        pool.resize(count)
         # Numba's start resets the OpenMP pool that both use.
         if torch.get_num_threads() != count:
             torch.set_num_threads(count)

@@ -70,7 +70,7 @@ def test_every_loss_gets_autograds_gradient(widths, loss, batch, kernel, monkeyp
 
 
 def test_a_client_has_the_same_bits_alone_and_among_others_on_any_threads():
-    network, inputs, labels, before = problem((49, 24, 10), 5, 19)
+    network, inputs, labels, before = problem((499, 24, 10), 5, 19)
     alone, threads = before.clone(), torch.get_num_threads()
     for i in range(5):
         network.blend_gradients(network.initial, inputs[i, None], labels[i, None], alone[i, None], 0.9)

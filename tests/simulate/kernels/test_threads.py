@@ -11,14 +11,24 @@ from byzgame.simulate import kernels
 SCRIPT = """
 import numpy as np, pytest, torch
 from byzgame.simulate.kernels import Table, cpu
-from byzgame.simulate.kernels._jit import parallel, prange
+from byzgame.simulate.kernels._threads import parallel
+from byzgame.simulate.kernels._turns import add, turns
 
 @parallel
-def visit(visits, failing):
-    for i in prange(len(visits)):
+def visit(team, visits, failing, large):
+    for i in turns(team, len(visits)):
         if i == failing:
             raise KeyError("on purpose")
         visits[i] += 1
+
+@parallel
+def meet(team, signs, met, large):
+    for i in turns(team, len(signs)):
+        signs[i] = 1
+        for _ in range(1 << 30):
+            met[i] = add(signs, 1 - i, 0)
+            if met[i]:
+                break
 
 def results(n, d):
     rows = torch.from_numpy(np.random.default_rng(0).normal(size=(n, d)).astype(np.float32))
@@ -29,16 +39,20 @@ def results(n, d):
     ranked = [cpu.window_bounds(rows, 2, 2, n), cpu.near_median_mean(table, n - 2)]
     return [each.numpy().tobytes() for each in (spread, mean, lengths, gram, *sums, *ranked)]
 
-found = []
+found, large = [], np.empty(1 << 20)
 for threads in (1, 2, 3):
     torch.set_num_threads(threads)
     cpu.follow_torch_threads()
     for count in [*range(30), 1001]:
-        visit(visits := np.zeros(count), -1)
+        visit(visits := np.zeros(count), -1, large)
         assert (visits == 1).all()
     with pytest.raises(KeyError, match="on purpose"):
-        visit(np.zeros(100), 70)
-    found.append([results(11, 20_001), results(300, 1100)])
+        visit(np.zeros(100), 70, large)
+    if threads > 1:
+        # Each of two turns waits for the other, which only a second thread can take.
+        meet(np.zeros(2, np.int64), met := np.zeros(2, np.int64), large)
+        assert met.all()
+    found.append([results(11, 40_001), results(300, 1400)])
 assert found[0] == found[1] == found[2]
 """
 
@@ -54,11 +68,11 @@ def test_a_parallel_kernel_only_names_values_before_its_one_shared_loop():
     files = Path(kernels.__file__).parent.rglob("*.py")
     nodes = (node for file in files for node in ast.walk(ast.parse(file.read_text("utf-8"))))
     for function in (node for node in nodes if isinstance(node, ast.FunctionDef)):
-        parallel = "parallel" in map(ast.unparse, function.decorator_list)
-        assert ast.unparse(function.body).count(" in prange(") == parallel, function.name
+        parallel = any(ast.unparse(each).startswith("parallel") for each in function.decorator_list)
+        assert ast.unparse(function.body).count(" in turns(") == parallel, function.name
         if parallel:
             *before, loop = function.body[bool(ast.get_docstring(function)) :]
-            assert ast.unparse(loop.iter).startswith("prange("), function.name
+            assert ast.unparse(loop.iter).startswith("turns(team, "), function.name
             for line in before:
                 if ast.unparse(line) == "keep_small()":
                     continue
