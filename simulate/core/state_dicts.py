@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .arrays import as_rows, as_tensor
+from .arrays import as_tensor
 
 StateDict = Mapping[Any, Any]
 
@@ -33,10 +33,12 @@ class Layout:
 
     Integer and Boolean arrays stay apart, and so may normalisation layers' statistics: a counter or a
     variance has a scale of its own, and would swamp the distances between clients.
-    `variances` lists the keys in the vector that hold one, or might.
+    So do the `constants`. `variances` lists the keys in the vector that hold one, or might.
     """
 
-    def __init__(self, template: StateDict, what: str, statistics_apart: bool = False) -> None:
+    def __init__(
+        self, template: StateDict, what: str, statistics_apart: bool = False, constants: Collection[Any] = ()
+    ) -> None:
         self._template = template
         self._tensors = {key: as_tensor(array, f"{key!r} in {what}") for key, array in template.items()}
         # Sorted, so that a coordinate keeps its place whatever order the keys come in.
@@ -44,6 +46,7 @@ class Layout:
             key: self._tensors[key].numel()
             for key in sorted(template, key=lambda key: f"{key:09}" if isinstance(key, int) else str(key))
             if self._tensors[key].is_floating_point()
+            and key not in constants
             and not (statistics_apart and _STATISTIC.search(str(key)))
         }
         if not sum(self._sizes.values()):
@@ -93,6 +96,10 @@ class Layout:
                 pieces[key].copy_(tensor)
         return vector
 
+    def first_not_finite(self, vector: Tensor) -> Any:
+        """The key of the first array that holds NaN or infinity, if any does."""
+        return next((key for key, piece in self.pieces(vector).items() if not piece.isfinite().all()), None)
+
     def medians(self, states: Sequence[StateDict]) -> dict[str, Tensor]:
         """The arrays kept apart, entry by entry."""
         return {key: lower_median([state[key] for state in states]) for key in self.apart}
@@ -137,8 +144,28 @@ def could_be_variance(values: Any) -> bool:
 def lower_median(arrays: Sequence[Any]) -> Tensor:
     """Entry by entry. The lower median is a value that was really sent."""
     # NumPy sorts the Boolean and unsigned types that torch does not.
-    ranked = np.sort([as_tensor(array, "an array").cpu().numpy() for array in arrays], axis=0)
+    tensors = (as_tensor(array, "an array").cpu() for array in arrays)
+    ranked = np.sort(
+        [(each.float() if each.dtype == torch.bfloat16 else each).numpy() for each in tensors], axis=0
+    )
     return torch.from_numpy(np.array(ranked[(len(arrays) - 1) // 2]))
+
+
+def _masks_among(states: Sequence[Any], template: StateDict) -> list[Any]:
+    """The keys of arrays that hold an infinity and are the same in most states, as an attention mask is."""
+
+    def infinite(state: Any, key: Any) -> list[Tensor]:
+        array = state.get(key) if isinstance(state, Mapping) else None
+        if not isinstance(array, Tensor | np.ndarray) or "float" not in str(array.dtype):
+            return []
+        return [tensor] if (tensor := as_tensor(array, repr(key))).isinf().any() else []
+
+    sent = {key: [each for state in states for each in infinite(state, key)] for key in template}
+    return [
+        key
+        for key, arrays in sent.items()
+        if any(2 * sum(each.cpu().equal(other.cpu()) for other in arrays) > len(states) for each in arrays)
+    ]
 
 
 def _is_list(value: Any) -> bool:
@@ -167,11 +194,31 @@ class StateDicts:
         ]
         first = dtypes.index(Counter(dtypes).most_common(1)[0][0]) if len(dtypes) == len(states) else 0
         self._template = f"{what}[{first}]"
-        self._layout = Layout(states[first], self._template)
-        self.rows = self._layout.rows(len(states))
-        for place, state in enumerate(states):
-            self._flatten(state, f"{what}[{place}]", self.rows[place])
+        self._read(Layout(states[first], self._template), what)
+        # A sum is not finite if any of its terms is not, and it is quick.
+        if 2 * (~self.rows.sum(1).isfinite()).sum() > len(states):
+            masks = _masks_among(states, states[first])
+            if len(masks) + len(self._layout.apart) < len(states[first]):
+                self._read(Layout(states[first], self._template, constants=masks), what)
+            if not self.rows.isfinite().all(1).any():
+                raise ValueError(
+                    f"all {len(states)} updates hold NaN or infinity, as "
+                    f"{self._layout.first_not_finite(self.rows[0])!r} in {what}[0] does. If that is the "
+                    "difference of a mask from itself, put zeros there, or leave it out."
+                )
         self._apart = self._layout.medians(states)
+
+    def _read(self, layout: Layout, what: str) -> None:
+        self._layout, self.rows = layout, layout.rows(len(self._states))
+        for place, state in enumerate(self._states):
+            self._flatten(state, f"{what}[{place}]", self.rows[place])
+
+    def _flatten_finite(self, update: Any, what: str) -> Tensor:
+        if (key := self._layout.first_not_finite(flat := self._flatten(update, what))) is not None:
+            raise ValueError(
+                f"{key!r} in {what} holds NaN or infinity. If it is a mask, leave it out of every state dict."
+            )
+        return flat
 
     def _keyed(self, update: Any) -> Any:
         return dict(enumerate(update)) if self._listed and _is_list(update) else update
@@ -196,7 +243,7 @@ class StateDicts:
             ]
         return {
             "class_roots": class_roots,
-            "root": None if root is None else self._flatten(root, "root"),
+            "root": None if root is None else self._flatten_finite(root, "root"),
             "root_loss": root_loss and (lambda step: root_loss(self.restore(step))),
         }
 
@@ -204,7 +251,7 @@ class StateDicts:
         """The arguments of these names for a call on the rows."""
         if shapes is not None:
             raise ValueError("shapes is for updates that are rows of numbers. These have their own shapes.")
-        flat = None if parameters is None else self._flatten(parameters, "parameters")
+        flat = None if parameters is None else self._flatten_finite(parameters, "parameters")
         return {"parameters": flat, "shapes": self._layout.shapes}
 
     def restore(self, vector: Tensor) -> Any:
@@ -215,8 +262,3 @@ class StateDicts:
         for key in self._layout.mend_variances(vector, self._states, f):
             logging.getLogger("byzgame").warning(MENDED, key)
         return self.restore(vector)
-
-
-def rows_of(updates: Any, what: str) -> Tensor:
-    """The update matrix of a round in any form."""
-    return StateDicts(updates, what).rows if holds_state_dicts(updates) else as_rows(updates, what)

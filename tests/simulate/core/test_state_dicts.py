@@ -122,3 +122,24 @@ def test_lists_of_layers_are_the_flat_round_in_another_form(form):
     assert estimate_payoff([clients], **game).alpha.equals(estimate_payoff([rows], **game).alpha)
     with pytest.raises(ValueError, match=r"updates\[7\] does not match updates\[0\]: it lacks the key 11"):
         aggregate("mean", [*clients, clients[0][:-1]])
+
+
+MASK = torch.tensor([[0, -torch.inf], [0, 0]])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_mask_of_infinities_stays_out_of_the_rule(dtype):
+    states = [{"w": torch.tensor([w]), "mask": MASK.to(dtype)} for w in (1.0, 2.0, 6.0)]
+    states[0]["mask"] = -states[0]["mask"]
+    result = aggregate("mean", states)
+    assert result["w"] == 3
+    assert result["mask"].equal(MASK.to(dtype))
+
+
+def test_a_mask_that_spoils_every_update_or_the_model_is_named():
+    updates = [{"w": torch.tensor([w]), "mask": MASK - MASK} for w in (1.0, 2.0, 6.0)]
+    with pytest.raises(ValueError, match=r"as 'mask' in updates\[0\] does"):
+        aggregate("median", updates)
+    zeroed = [each | {"mask": torch.zeros(2, 2)} for each in updates]
+    with pytest.raises(ValueError, match="'mask' in parameters holds NaN or infinity"):
+        aggregate("flame", zeroed, parameters=updates[0] | {"mask": MASK})
