@@ -1,6 +1,7 @@
-"""Any torch module: many clients in one pass through `torch.func` where that works, else one at a time."""
+"""Any torch module: many clients in one pass through `torch.func`, where that works."""
 
 import warnings
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
 import torch
@@ -12,6 +13,7 @@ from ..core.streams import Stream
 from ..data.task import Loss
 from .closed_form import Views
 from .dropout import KeyedDropout
+from .modes import Modes
 from .outputs import logits_of
 
 # Clients share a pass up to this many numbers in their gradients and activations. Past its cache, a CPU
@@ -19,20 +21,18 @@ from .outputs import logits_of
 _CPU_NUMBERS_AT_ONCE = 1 << 21
 _GPU_NUMBERS_AT_ONCE = 1 << 28
 _CPU = torch.device("cpu")
-# The attribute of a module that says why it must not be batched, although `vmap` accepts it.
-KNOWN_OBSTACLE = "_byzgame_obstacle"
 
 
 class Autograd:
     """`example` is a batch of inputs on the CPU, on which the module is tried before it moves to `device`.
 
-    `obstacle` says why clients cannot share a pass, if so. `random` is whether the module draws numbers, and
-    `keyed` whether all that it draws are dropout's masks, which then come from each client's key.
+    `obstacle` says why clients cannot share a pass, if so, and `evaluation_obstacle` why models cannot share
+    one in evaluation. `random` is whether the module draws numbers, and `keyed` whether all that it draws are
+    dropout's masks, which then come from each client's key.
     """
 
     def __init__(self, module: nn.Module, device: torch.device, example: Tensor, loss: Loss) -> None:
-        # Parts that were put in evaluation mode, such as a pretrained backbone, stay in it.
-        self._fixed = [part for part in module.modules() if module.training and not part.training]
+        self._modes = Modes(module)
         self._module, self._training, self._aliases = module, None, _aliases(module)
         views = {name: each.detach() for name, each in module.named_parameters() if each.requires_grad}
         module.requires_grad_(False)
@@ -41,9 +41,13 @@ class Autograd:
             before = torch.get_rng_state()
             self._activations = self._count_activations(views, example) // len(example)
             self.random = not torch.equal(before, torch.get_rng_state())
-            self.obstacle = vars(module).get(KNOWN_OBSTACLE) or self._try_together(views, example, loss)
+            self.obstacle = self._try_together(views, example, loss)
             self.keyed = self.random and not self.obstacle and self._draws_only_masks(views, example)
+            self.evaluation_obstacle = self.obstacle or self._try_evaluating_together(views, example)
+        self._training = None
+        self._switch(training=True)
         module.to(device)
+        self.buffers: Views = dict(module.named_buffers())
 
     def _draws_only_masks(self, views: Views, example: Tensor) -> bool:
         before, buffers = torch.get_rng_state(), dict(self._module.named_buffers())
@@ -67,22 +71,32 @@ class Autograd:
     def _try_together(self, views: Views, example: Tensor, loss: Loss) -> str | None:
         inputs, labels = torch.stack([example] * 2), torch.zeros(2, len(example), dtype=torch.int64)
         rows = {name: view.expand(2, *view.shape) for name, view in views.items()}
-        try:
-            with warnings.catch_warnings():
-                # torch would loop over the clients itself, with a warning each time.
-                warnings.filterwarnings("error", "There is a performance drop")
-                self.gradients(rows, dict(self._module.named_buffers()), inputs, labels, loss)
-        except Exception as error:  # Whatever stops it here, one client at a time may still work.
-            return str(error).split(". ")[0].strip() or type(error).__name__
-        return None
+        buffers = dict(self._module.named_buffers())
+        return _why_not(lambda: self.gradients(rows, buffers, inputs, labels, loss))
+
+    def _try_evaluating_together(self, views: Views, example: Tensor) -> str | None:
+        state = views | dict(self._module.named_buffers())
+        rows = {name: torch.stack([each] * 2) for name, each in state.items()}
+
+        def in_both_modes(own: Views) -> Tensor:
+            # A batch of runs switches modes under `vmap`, and the module's own `train` may not bear that.
+            self._training = None
+            self._switch(training=True)
+            return self.outputs(own, example.clone())
+
+        return _why_not(lambda: vmap(in_both_modes)(rows))
+
+    def _switch(self, training: bool) -> None:
+        if training != self._training:
+            self._training = training
+            self._modes.switch(training)
+
+    def evaluated(self, state: Views, chunks: Sequence[Tensor]) -> Tensor:
+        return torch.cat([self.outputs(state, chunk.clone()) for chunk in chunks])
 
     def outputs(self, state: Views, inputs: Tensor, training: bool = False) -> Tensor:
         """`state` holds parameters and buffers, and takes the module's changes to the buffers."""
-        if training != self._training:
-            self._training = training
-            self._module.train(training)
-            for part in self._fixed:
-                part.training = False
+        self._switch(training)
         state |= {alias: state[name] for alias, name in self._aliases.items() if name in state}
         return logits_of(functional_call(self._module, state, (inputs,), tie_weights=False))
 
@@ -111,9 +125,7 @@ class Autograd:
         """Views and buffers are shared, or have a row for each client. Clients change copies of buffers."""
         shapes = {name: (len(inputs), *each.shape) for name, each in self._module.named_buffers()}
         budget = _CPU_NUMBERS_AT_ONCE if inputs.device == _CPU else _GPU_NUMBERS_AT_ONCE
-        size = (
-            1 if self.obstacle else max(1, budget // (self._parameters + labels.shape[1] * self._activations))
-        )
+        size = max(1, budget // (self._parameters + labels.shape[1] * self._activations))
         for start in range(0, len(inputs), size):
             group = start if size == 1 else slice(start, start + size)
             own = {name: view.expand_as(rows[name])[group] for name, view in views.items()}
@@ -138,11 +150,27 @@ class Autograd:
         leaves = {name: view.detach().requires_grad_() for name, view in views.items()}
         state = leaves | copied({name: each.expand(shapes[name]) for name, each in buffers.items()})
         given = (state, inputs.clone(), *(() if keys is None else (keys,)))
+        self._switch(training=True)
         with torch.enable_grad():
             outputs = (vmap(forward, randomness="different") if clients else forward)(*given)
             # No client's loss depends on another's weights, so the sum's gradient holds each one's own.
             total = loss.of_samples(outputs, labels).mean() * clients.numel()
         return torch.autograd.grad(total, list(leaves.values()), materialize_grads=True)
+
+
+def _why_not(batched_call: Callable[[], object]) -> str | None:
+    try:
+        with warnings.catch_warnings():
+            # torch would loop over the clients itself, with a warning each time.
+            warnings.filterwarnings("error", "There is a performance drop")
+            batched_call()
+    except Exception as error:  # Whatever stops it here, one at a time may still work.
+        return cause_of(error)
+    return None
+
+
+def cause_of(error: Exception) -> str:
+    return str(error).split(". ")[0].strip() or type(error).__name__
 
 
 def _aliases(module: nn.Module) -> dict[str, str]:

@@ -13,12 +13,16 @@ from ..core.streams import Stream
 from ..data.task import CrossEntropy, Loss
 from .autograd import Autograd, copied
 from .closed_form import ClosedForm, Views
+from .plain import EVALUATION, PlainLoop, as_real
 
-_EVALUATION, _USUAL_LOSS = Stream(("evaluation",)), CrossEntropy()
+_USUAL_LOSS = CrossEntropy()
+# The attribute of a module that says why it must go the plain way, although the fast one would run.
+KNOWN_OBSTACLE = "_byzgame_obstacle"
 
 
 class Network:
-    """Plain stacks of layers are differentiated by formula. Any other module goes through autograd.
+    """Plain stacks of layers are differentiated by formula. Other modules go through autograd, many clients
+    at once, and those with an `obstacle` through a plain loop.
 
     Frozen parameters stay in the module. Buffers, such as BatchNorm's statistics, are passed beside the
     vector, and default to the initial ones. What a module draws in training follows from `keys`, which
@@ -30,14 +34,14 @@ class Network:
         self, module: nn.Module, device: torch.device, example: Tensor, loss: Loss = _USUAL_LOSS
     ) -> None:
         self.loss, self.module = loss, module
-        trained = {name: each.detach() for name, each in module.named_parameters() if each.requires_grad}
+        trained = {
+            name: as_real(each.detach()) for name, each in module.named_parameters() if each.requires_grad
+        }
         self._shapes = {name: parameter.shape for name, parameter in trained.items()}
         self._sizes = [shape.numel() for shape in self._shapes.values()]
         self.initial = torch.cat([parameter.flatten() for parameter in trained.values()]).to(device)
-        self._path = (
-            ClosedForm(module) if ClosedForm.fits(module, device) else Autograd(module, device, example, loss)
-        )
-        self.buffers: Views = dict(module.named_buffers())
+        self._path = _path_for(module, list(trained), device, example, loss)
+        self.buffers: Views = {} if isinstance(self._path, ClosedForm) else self._path.buffers
 
     @property
     def obstacle(self) -> str | None:
@@ -52,21 +56,21 @@ class Network:
     @property
     def random(self) -> bool:
         """Whether training draws numbers, and so needs keys."""
-        return isinstance(self._path, Autograd) and self._path.random
+        return not isinstance(self._path, ClosedForm) and self._path.random
 
     @property
     def run_by_run(self) -> str | None:
         """Why runs of this model cannot share a batch, if so."""
         if isinstance(self._path, Autograd) and self._path.random and not self._path.keyed:
-            return self.obstacle or "it draws random numbers other than dropout's"
-        return self.obstacle
+            return "it draws random numbers other than dropout's"
+        return self._path.evaluation_obstacle if isinstance(self._path, Autograd) else self.obstacle
 
     def _drawing(self, keys: Tensor | None) -> tuple[Tensor | None, AbstractContextManager[None]]:
         """The keys for dropout, or else torch's own generator, seeded."""
-        assert isinstance(self._path, Autograd)
+        assert not isinstance(self._path, ClosedForm)
         if self._path.keyed and keys is not None:
             return keys, nullcontext()
-        return None, self._seeded(_EVALUATION if keys is None else Stream((int(keys.flatten()[0]),)))
+        return None, self._seeded(EVALUATION if keys is None else Stream((int(keys.flatten()[0]),)))
 
     def _seeded(self, stream: Stream) -> AbstractContextManager[None]:
         # A model that shares a batch of runs draws nothing from torch.
@@ -106,8 +110,8 @@ class Network:
         state = self.named(parameters) | copied(buffers or self.buffers)
         # Even chunks: a last one of a single sample would trip a model that calls squeeze().
         chunks = inputs.tensor_split(-(-len(inputs) // 128))
-        with self._seeded(_EVALUATION):
-            return torch.cat([path.outputs(state, chunk.clone()) for chunk in chunks])
+        with self._seeded(EVALUATION):
+            return path.evaluated(state, chunks)
 
     def differentiable_outputs(self, parameters: Tensor, inputs: Tensor, buffers: Views) -> Tensor:
         """As `outputs`, through torch's own layers, so that autograd can follow."""
@@ -119,7 +123,7 @@ class Network:
 
     def buffers_after(self, parameters: Tensor, inputs: Tensor, buffers: Views, key: Tensor | None) -> Views:
         """New buffers, as a training step on these inputs would leave them."""
-        assert isinstance(self._path, Autograd)
+        assert not isinstance(self._path, ClosedForm)
         key, generator = self._drawing(key)
         with generator:
             return self._path.buffers_after(self.named(parameters), buffers, inputs, key)
@@ -176,3 +180,14 @@ class Network:
         with generator:
             views, rows = self.named(parameters), self.named(into)
             self._path.blend_gradients(views, buffers or self.buffers, inputs, labels, loss, rows, keep, keys)
+
+
+def _path_for(
+    module: nn.Module, trained: list[str], device: torch.device, example: Tensor, loss: Loss
+) -> ClosedForm | Autograd | PlainLoop:
+    if not (obstacle := vars(module).get(KNOWN_OBSTACLE)):
+        if ClosedForm.fits(module, device):
+            return ClosedForm(module)
+        if not (obstacle := (path := Autograd(module, device, example, loss)).obstacle):
+            return path
+    return PlainLoop(module, trained, device, example, obstacle)

@@ -16,11 +16,12 @@ from ..core.streams import Stream
 from ..data.task import Task
 from .built_in import Model
 from .outputs import logits_of
+from .plain import as_kind_of, as_real
 from .pretrained import Adapted, Lora
 from .trial import Logarithm
 from .user_model import UserModel
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 _METADATA = "byzgame"
 
 
@@ -58,10 +59,12 @@ def model_file(module: nn.Module, trained: Mapping[str, Tensor], model: Model, t
         module, trained = module.inner, {name.removeprefix("inner."): each for name, each in trained.items()}
     seeded = model.seeded_frozen if isinstance(model, UserModel) else []
     tensors = dict(trained) | {name: module.get_parameter(name) for name in seeded}
-    description = {"format": MODEL_FORMAT, "frozen": _digest_of_rest(module, tensors)}
+    description = {"format": 1, "frozen": _digest_of_rest(module, tensors)}
     description |= _recipe(model) | _data_description(task)
     # Each gets storage of its own, since the parameters are views of one vector.
-    tensors = {name: each.detach().to("cpu", copy=True).contiguous() for name, each in tensors.items()}
+    tensors = {
+        name: as_real(each.detach()).to("cpu", copy=True).contiguous() for name, each in tensors.items()
+    }
     return save(tensors, {_METADATA: json.dumps(description)})
 
 
@@ -70,7 +73,9 @@ def _recipe(model: Model) -> dict[str, Any]:
     if not isinstance(model, UserModel):
         return {"model": str(model), "built_in": True}
     if isinstance(model.source, Adapted):
-        return {"model": str(model.source), "built_in": True, "pretrained": model.source.pretrained}
+        # A release that knows only format 1 would give the pairs no token types.
+        pairs = {"format": MODEL_FORMAT, "text_pairs": True} if model.source.text_pairs else {}
+        return {"model": str(model.source), "built_in": True, "pretrained": model.source.pretrained} | pairs
     return {"model": str(model.source), "built_in": False}
 
 
@@ -93,7 +98,9 @@ def _digest_of_rest(module: nn.Module, saved: Collection[str]) -> str:
     for name, parameter in module.named_parameters():
         if name not in saved:
             lazy = nn.parameter.is_lazy(parameter)
-            digest.update(b"lazy" if lazy else parameter.detach().float().cpu().contiguous().numpy().data)
+            digest.update(
+                b"lazy" if lazy else as_real(parameter.detach()).float().cpu().contiguous().numpy().data
+            )
     return digest.hexdigest()
 
 
@@ -110,7 +117,11 @@ def read_model(path: Path, module: nn.Module | None) -> SavedModel:
     module = _built(description) if module is None else module
     if not isinstance(module, nn.Module):
         raise ValueError(f"module must be a torch.nn.Module, not {type(module).__name__}. Call your factory.")
-    _check_fit(module, tensors, description)
+    # A layer that merges its weights for evaluation must do so after they are loaded.
+    module.train()
+    own = dict(module.named_parameters()) | dict(module.named_buffers())
+    tensors = {name: as_kind_of(own[name], each) if name in own else each for name, each in tensors.items()}
+    _check_fit(module, own, tensors, description)
     # The keys that a state dict does not expect are the buffers that it leaves out.
     for name in module.load_state_dict(tensors, strict=False).unexpected_keys:
         module.get_buffer(name).copy_(tensors[name])
@@ -122,13 +133,19 @@ def _built(description: Mapping[str, Any]) -> nn.Module:
     if not description["built_in"]:
         raise ValueError(f"these weights are for your own model {name}. Build it, and pass it as `module`.")
     if "pretrained" in description:
-        return Adapted(Lora.parse(name), description["pretrained"]).build(outputs)
+        pairs = description.get("text_pairs", False)
+        return Adapted(Lora.parse(name), description["pretrained"], pairs).build(outputs)
     return Model.parse(name).build(tuple(description["shape"]), outputs, Stream(()))
 
 
-def _check_fit(module: nn.Module, tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> None:
+def _check_fit(
+    module: nn.Module,
+    own: Mapping[str, Tensor],
+    tensors: Mapping[str, Tensor],
+    description: Mapping[str, Any],
+) -> None:
     """Nothing is loaded into a module that does not fit."""
-    own, model = dict(module.named_parameters()) | dict(module.named_buffers()), description["model"]
+    model = description["model"]
     for name, tensor in tensors.items():
         if name not in own:
             raise ValueError(f"the module has no {name!r}, which {model} had. Build it as the study did.")

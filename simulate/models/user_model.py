@@ -4,16 +4,10 @@ import hashlib
 import inspect
 import pickle
 import re
-import site
-import sys
-import sysconfig
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -24,25 +18,20 @@ from ..core.streams import Stream
 from ..data.dataset import Dataset
 from ..data.task import Task
 from ..data.task.user_functions import UserLoss
-from .autograd import KNOWN_OBSTACLE
+from ..data.text import PairTypes, load_tokenizer
 from .built_in import Model
-from .network import Network
+from .comparison import STEPS, fast_way_fault
+from .copies import copy_of, pickled_with_code
+from .modes import Modes
+from .network import KNOWN_OBSTACLE, Network
+from .plain import as_real
 from .pretrained import Adapted
-from .trial import (
-    EMBEDDINGS,
-    TRIAL,
-    Logarithm,
-    are_probabilities,
-    batching_fault,
-    copy_of,
-    last_step,
-    outputs_of,
-)
+from .trial import EMBEDDINGS, TRIAL, Logarithm, are_probabilities, last_step, outputs_of, overwritten_weight
 
 Factory = Callable[..., Any]
 
 _CPU = torch.device("cpu")
-# The batch of each of two clients whose gradients are checked.
+# The batch of each step that is compared with a plain loop.
 _CHECKED_SAMPLES = 16
 
 
@@ -54,7 +43,7 @@ class InMemory:
             raise ValueError(f"model must be a torch.nn.Module or a function that returns one, not {model!r}")
         self._model, self._name = model, getattr(model, "__name__", type(model).__name__)
         try:
-            self._pickled = _pickled_with_code(model)
+            self._pickled = pickled_with_code(model)
         except Exception as error:  # Pickling runs the object's own code.
             raise ValueError(f"the model {self} cannot be copied to workers: {error}") from error
 
@@ -68,26 +57,6 @@ class InMemory:
         if self._model is None:
             self._model = pickle.loads(self._pickled)
         return self._model, {}
-
-
-def _pickled_with_code(model: object) -> bytes:
-    installed = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
-    registered = cloudpickle.list_registry_pickle_by_value()
-    with ExitStack() as undo:
-        for name, module in list(sys.modules.items()):
-            file = vars(module).get("__file__") if inspect.ismodule(module) else None
-            loose = (
-                file and Path(file).is_absolute() and file.endswith(".py") and not file.startswith(installed)
-            )
-            if (
-                loose
-                and name == module.__name__
-                and name not in registered
-                and not name.startswith("byzgame.")
-            ):
-                cloudpickle.register_pickle_by_value(module)
-                undo.callback(cloudpickle.unregister_pickle_by_value, module)
-        return cloudpickle.dumps(model)
 
 
 class UserModel(Model):
@@ -111,7 +80,7 @@ class UserModel(Model):
         self.source, self.notices = source, []
         self._offered = {"pretrained": pretrained} if pretrained else {}
         self._probability_modes: list[bool] = []
-        self._batching_fault: str | None = None
+        self._independent_outputs, self._obstacle = False, None
         threads = torch.get_num_threads()
         try:
             # On one thread, sums round alike on every run, and so the hash is the same.
@@ -147,13 +116,15 @@ class UserModel(Model):
             if not isinstance(model, nn.Module):
                 raise ValueError(f"it returned {type(model).__name__}, and must return a torch.nn.Module")
             # A factory may hand out the same module twice, and the user's own must stay as it is.
-            module = copy_of(model).to(_CPU, torch.float32)
+            module = _on_one_cpu(copy_of(model))
             if any(map(nn.parameter.is_lazy, module.parameters())):
                 module(torch.zeros(2, *shape, dtype=self._input_type))
+            # A module's own `train` may freeze layers, or take an adapter out that was merged.
+            Modes(module).switch(True)
         if self._probability_modes:
-            module = Logarithm(module, self._probability_modes)
-        if self._batching_fault:
-            vars(module)[KNOWN_OBSTACLE] = self._batching_fault
+            module = Logarithm(module, self._probability_modes, self._independent_outputs)
+        if self._obstacle:
+            vars(module)[KNOWN_OBSTACLE] = self._obstacle
         return module
 
     def _try(self, task: Task, batch_size: int) -> str:
@@ -171,14 +142,19 @@ class UserModel(Model):
             raise ValueError("it has no parameter to train. Set requires_grad on some.")
         self._check_outputs(module, task, inputs)
         self._count_frozen(module, build)
+        if name := overwritten_weight(module, inputs):
+            self.notices.append(
+                f"overwrites {name} in `forward`. Clients send only gradients, so that change lasts for one "
+                "pass, and training may differ from a plain loop's."
+            )
         spread = np.linspace(
-            0, len(dataset.train_labels) - 1, 2 * (_CHECKED_SAMPLES if batch_size > 1 else 1)
+            0, len(dataset.train_labels) - 1, STEPS * (_CHECKED_SAMPLES if batch_size > 1 else 1)
         )
         batch, labels = (
-            torch.tensor(each[spread.astype(int).reshape(2, -1)])
+            torch.tensor(each[spread.astype(int).reshape(STEPS, -1)])
             for each in (dataset.standardised[0], dataset.scaled_labels(dataset.train_labels))
         )
-        self._batching_fault = batching_fault(build(TRIAL), batch, labels, task.loss)
+        self._obstacle = fast_way_fault(partial(build, TRIAL), batch, labels, task.loss)
         module = build(TRIAL)
         network = Network(module, _CPU, inputs, task.loss)
         self._parameter_count = len(network.initial)
@@ -193,12 +169,12 @@ class UserModel(Model):
         match self.source:
             case InFile(plugin):
                 code = [plugin.digest]
-            case Adapted(lora):
-                code = [lora.REVISION]
+            case Adapted(lora, text_pairs=pairs):
+                code = [lora.REVISION, *["pairs"] * pairs]
             case _:
                 code = [module, *behaviour]
         # A correction changes the numbers, so results that were stored without it must not be used.
-        corrections = [self._probability_modes, self._batching_fault and "one at a time"]
+        corrections = [self._probability_modes, self._obstacle and "one at a time"]
         return _hash(content, trained, *code, *filter(None, corrections))
 
     def _count_frozen(self, module: nn.Module, build: Callable[[Stream], nn.Module]) -> None:
@@ -216,13 +192,16 @@ class UserModel(Model):
         )
         if isinstance(task.loss, UserLoss):
             task.loss.check(dataset, outputs[True].shape[1])
+        self._independent_outputs = independent = outputs[True].shape[1] == 1 or bool(dataset.label_sets)
         self._probability_modes = [
-            mode for mode, each in outputs.items() if not dataset.regression and are_probabilities(each)
+            mode
+            for mode, each in outputs.items()
+            if not dataset.regression and are_probabilities(each, independent)
         ]
         if self._probability_modes:
             self.notices.append(
                 "returns a probability, after a sigmoid, so its log-odds serve as the logit."
-                if outputs[True].shape[1] == 1
+                if independent
                 else "returns probabilities, as after a softmax, so their logarithms serve as logits."
             )
         elif dataset.regression:
@@ -236,12 +215,29 @@ class UserModel(Model):
                 f"ends in a {last[0].lower()} whose outputs are not probabilities over the classes. "
                 "They are taken for logits, so it will learn slowly. Remove that last step."
             )
+        pretrained = None if isinstance(self.source, Adapted) else self._offered.get("pretrained")
+        if dataset.text_pairs and pretrained and PairTypes.given_by(load_tokenizer(pretrained)):
+            self.notices.append(
+                "gets only the token ids of each pair of texts, and its encoder also expects token_type_ids. "
+                "Derive them in `forward` from the separators, if you do not already."
+            )
         stored = dataset.train_inputs
         tokens = stored.dtype.kind in "iu" and stored.ndim <= 2
         if tokens and dataset.input_scale and any(isinstance(part, EMBEDDINGS) for part in module.modules()):
             self.notices.append(
                 "has an embedding, but its inputs are scaled. For token ids, set data.standardize = false."
             )
+
+
+def _on_one_cpu(module: nn.Module) -> nn.Module:
+    """In single precision. `DataParallel` with no devices just calls the module inside it."""
+    for part in module.modules():
+        if isinstance(part, nn.DataParallel):
+            part.device_ids = []
+    for tensor in _tensors(module.cpu().float()):
+        if tensor.dtype == torch.complex128:
+            tensor.data = tensor.data.to(torch.complex64)
+    return module
 
 
 def _behaviour(network: Network, inputs: Tensor) -> tuple[Tensor, Tensor]:
@@ -260,7 +256,7 @@ def _hash(*parts: object) -> str:
     digest = hashlib.sha256()
     for part in parts:
         if isinstance(part, Tensor):
-            digest.update(part.detach().to_dense().flatten().contiguous().numpy().data)
+            digest.update(as_real(part.detach().to_dense()).flatten().contiguous().numpy().data)
         else:
             digest.update(re.sub(r"0x[0-9a-f]+", "", str(part)).encode())
     return digest.hexdigest()[:16]

@@ -1,6 +1,7 @@
 """The data, tasks and models of a study's points, each loaded and tried once."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -76,6 +77,8 @@ class Resources:
                 if isinstance(task.loss, UserLoss):
                     task.loss.check(task.dataset, task.widths[0])
                 return name
+            if isinstance(source, Adapted):
+                source = replace(source, text_pairs=task.dataset.text_pairs)
             model = UserModel(source, task.dataset, batch_size, task, self._pretrained(study))
             self._models[key] = model
             for notice in model.notices:

@@ -119,6 +119,15 @@ def test_text_is_tokenised_as_written_from_any_kind_of_table(study, home):
     assert (sent140.clients, set(map(tuple, sent140.train_inputs))) == (4, set(map(tuple, expected)))
 
 
+def test_two_columns_of_text_reach_the_encoder_as_a_pair(study, home):
+    pd.read_csv(home / "reviews.csv", na_filter=False).assign(title="a film").to_csv(home / "pairs.csv")
+    plan = plan_of(study, path=str(home / "pairs.csv"), test_path=None, features=["title", "text"])
+    module, seen = Federation(plan.dataset, plan.setting, 0).network.module, {}
+    module.encoder.register_forward_pre_hook(lambda _, __, given: seen.update(given), with_kwargs=True)
+    module(torch.tensor(tokens_of(home, ["a film"], ["good"])))
+    assert seen["token_type_ids"].tolist() == [[0, 0, 0, 0, 1, 1]]
+
+
 def test_what_a_text_model_cannot_read_is_refused(study, home):
     (home / "slip.csv").write_text('text,verdict\ngood,good\n"a film,bad\n"the plot",good\n')
     for data, message in (

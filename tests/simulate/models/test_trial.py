@@ -142,19 +142,6 @@ def test_scaled_token_ids_are_refused_or_pointed_out():
     assert "standardize = false" in tried(lambda: Casting(5, 3), scaled).notices[0]
 
 
-def test_a_parameter_that_is_reached_past_its_layer_is_refused():
-    class Listing(nn.Linear):
-        def __init__(self):
-            super().__init__(4, 3)
-            self.saved = [self.weight]
-
-        def forward(self, inputs):
-            return inputs @ self.saved[0].T + self.bias
-
-    with pytest.raises(ValueError, match="the gradient of weight is wrong"):
-        tried(Listing)
-
-
 @pytest.mark.parametrize(
     ("padding", "last", "corrected"), [(None, "", False), (1, "", True), (None, "nn.Softmax(1)", True)]
 )
@@ -165,6 +152,6 @@ def test_only_a_corrected_model_gets_a_new_name_for_its_results(
     (tmp_path / "own.py").write_text(f"from torch import nn\ndef build(): return nn.Sequential({layers})")
     source = InFile.named("own.py:build", tmp_path)
     checked = UserModel(source, TOKENS, 32)
-    monkeypatch.setattr(user_model, "batching_fault", lambda *_: None)
-    monkeypatch.setattr(user_model, "are_probabilities", lambda _: False)
+    monkeypatch.setattr(user_model, "fast_way_fault", lambda *_: None)
+    monkeypatch.setattr(user_model, "are_probabilities", lambda *_: False)
     assert (checked != UserModel(source, TOKENS, 32)) == corrected
