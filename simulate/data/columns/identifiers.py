@@ -8,8 +8,12 @@ import pyarrow as pa
 from .encoding import is_text, ranks
 
 _FEWEST_ROWS = 10
-_THINGS = "patient|subject|user|sample|record|case|customer|row"
-_ID = re.compile(rf"(.* )?(({_THINGS})?id|identifier|uuid|guid|mrn|idx)|({_THINGS}) (no|nr|num|number)|id .*")
+# A few rows may have been entered twice.
+_MOST_REPEATED = 0.05
+_THINGS = "patient|subject|participant|user|sample|record|case|customer|row|visit|encounter|admission"
+_ID = re.compile(
+    rf"(.* )?(({_THINGS})?id|identifier|uuid|guid|mrn|idx)|({_THINGS})( (no|nr|num|number))?|id .*"
+)
 
 
 def identifies(
@@ -47,11 +51,11 @@ def _names_individuals(numbers: np.ndarray, labels: np.ndarray) -> bool:
 
 
 def _counts(values: np.ndarray, clients: np.ndarray) -> bool:
-    """No client has a number twice, and they run in order, or else leave hardly a gap."""
+    """Hardly a number comes twice for a client, and they run in order, or else leave hardly a gap."""
     order = np.lexsort((values, clients))
     within = np.diff(clients[order]) == 0
     gaps, steps = np.diff(values[order])[within], np.diff(values[clients.argsort(kind="stable")])[within]
-    if len(gaps) < _FEWEST_ROWS - 1 or not gaps.all():
+    if len(gaps) < _FEWEST_ROWS - 1 or (gaps == 0).mean() > _MOST_REPEATED:
         return False
     return bool((steps > 0).all() or (steps < 0).all() or np.median(gaps) == 1)
 

@@ -26,9 +26,12 @@ def inputs(dataset):
     ("name", "values"),
     [
         ("patient_id", 1001 + ROWS),
-        ("admission", 1001 + ROWS),
-        ("admission", 9000 - 10 * ROWS),
-        ("admission", RANDOM.integers(1, 40, 120).cumsum()),
+        ("ticket", 1001 + ROWS),
+        ("ticket", 9000 - 10 * ROWS),
+        ("ticket", RANDOM.integers(1, 40, 120).cumsum()),
+        ("ticket", np.where(ROWS == 5, 1005, 1001 + ROWS)),
+        ("patient", 1001 + ROWS // 4),
+        ("Visit", 1001 + ROWS // 2),
         ("PatientID", RANDOM.permutation(10**5)[:120]),
         ("subject id", 300 + ROWS // 4),
         ("case_no", [f"P{row // 3}" for row in ROWS]),
@@ -43,8 +46,8 @@ def test_an_id_is_no_input(load, name, values):
 
 
 def test_an_id_is_found_in_shuffled_rows_among_sites_and_in_a_regression(load):
-    assert inputs(load(SORTED.assign(admission=1001 + ROWS).sample(frac=1, random_state=0))) == ["noise"]
-    sites = SORTED.assign(site=ROWS % 3, admission=1 + ROWS // 3).sort_values(["site", "admission"])
+    assert inputs(load(SORTED.assign(ticket=1001 + ROWS).sample(frac=1, random_state=0))) == ["noise"]
+    sites = SORTED.assign(site=ROWS % 3, ticket=1 + ROWS // 3).sort_values(["site", "ticket"])
     assert inputs(load(sites, client="site")) == ["noise"]
     prices = SORTED.assign(label=np.sort(RANDOM.random(120)), house=501 + ROWS)
     assert inputs(load(prices, {"task": {"metric": "rmse"}})) == ["noise"]
@@ -57,6 +60,8 @@ def test_measurements_stay_inputs(load):
         income=RANDOM.permutation(10**5)[:120] + 10**5 * ill,
         amount_paid=RANDOM.permutation(10**5)[:120],
         hour=ROWS % 24,
+        visit=1 + ROWS % 12,
+        cost_per_patient=RANDOM.permutation(10**5)[:120],
         ward_id=ROWS % 15,
     )
     assert inputs(load(table)) == list(table.columns.drop("label"))
