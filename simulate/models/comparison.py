@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
+from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
@@ -63,7 +64,8 @@ def fast_way_fault(build: Callable[[], nn.Module], inputs: Tensor, labels: Tenso
     with torch.enable_grad(), seeded(TRIAL, _CPU):
         offsets = [1e-3 * torch.rand_like(each) for each in module.parameters() if each.requires_grad]
         with fixed:
-            steps = list(_loop(module, offsets, inputs, labels, loss))
+            # With a fault, nothing is compared. One step shows that the plain way works.
+            steps = list(islice(_loop(module, offsets, inputs, labels, loss), 1 if fault else None))
             try:
                 return fault or (network and next(_differences(network, steps, inputs, labels), None))
             except Exception as error:  # As above.

@@ -4,7 +4,7 @@ It is the slowest, and whatever torch can train works in it: hooks, checkpoints,
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -134,10 +134,17 @@ class PlainLoop:
             tensors = self._load(
                 {name: each.expand_as(rows[name])[client] for name, each in views.items()} | buffers
             )
-            with torch.enable_grad():
+            with _usable_checkpoints(), torch.enable_grad():
                 loss.of_samples(self.outputs(inputs[client]), labels[client]).mean().backward()
             for name, row in rows.items():
                 row[client].lerp_(_gradient_of(tensors[name]), 1 - keep)
+
+
+def _usable_checkpoints() -> AbstractContextManager[None]:
+    """A planning attacker calls us inside `autograd.grad`, where a reentrant checkpoint must be bypassed."""
+    if torch.autograd._is_checkpoint_valid():
+        return nullcontext()
+    return changed(CheckpointFunction, "apply", lambda function, _, *arguments: function(*arguments))
 
 
 def _gradient_of(tensor: Tensor) -> Tensor:
@@ -163,8 +170,7 @@ class _Evaluation(torch.autograd.Function):
             seeded(EVALUATION, inputs.device),
             # cuDNN's recurrent layers refuse a backward pass in evaluation mode.
             changed(torch.backends.cudnn, "enabled", False),
-            # A reentrant checkpoint refuses to run under `autograd.grad`, and it only saves memory.
-            changed(CheckpointFunction, "apply", lambda function, _, *arguments: function(*arguments)),
+            _usable_checkpoints(),
             torch.enable_grad(),
         ):
             torch.cat(list(map(ctx.loop.outputs, inputs.split(ctx.sizes)))).backward(slopes[0])

@@ -19,6 +19,7 @@ from byzgame.simulate.data.task import Task
 from byzgame.simulate.models.network import Network
 from byzgame.simulate.models.saved import model_file, read_model
 from byzgame.simulate.models.user_model import InMemory, UserModel
+from byzgame.study import run_study
 
 VALUES = np.random.default_rng(0).normal(size=(60, 4)).astype(np.float32)
 LABELS = VALUES[:, :3].argmax(1)
@@ -254,6 +255,23 @@ def test_a_model_that_overwrites_its_weights_is_pointed_out():
             return super().hidden(inputs)
 
     assert "overwrites first.weight" in network_of(made(MaxNorm), 10)[0].notices[0]
+
+
+@pytest.mark.parametrize("factory", [Merging, Freezing, lambda: Checkpointed(True)])
+@pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad")
+def test_a_study_trains_the_plain_way_against_a_planning_attacker(factory, tmp_path):
+    study = {
+        "seeds": 1,
+        "rules": ["median"],
+        "attacks": ["none"],
+        "federation": {"clients": 4, "byzantine": 1},
+        "training": {"rounds": 4, "evaluations": 1, "learning_rate": 0.5},
+        "payoff": {"rounds": 1, "best_responses": 0},
+        "feedback": {"attacks": ["none", "lookahead(median)"], "mixes": []},
+    }
+    run = run_study(study, out=tmp_path, model=made(factory), data=(X, Y), workers=1, report=False)
+    assert run.failures.empty
+    assert "lookahead(median)" in set(run.trainings["attack"])
 
 
 def test_the_users_own_module_is_left_as_it_is():
