@@ -6,6 +6,7 @@ import sys
 import typer
 
 from . import audit, check, init, list_names, payoff, rate, report, run, solve, train
+from .plain_help import PlainHelp
 from .shared import BAD_INPUT, INCOMPLETE, fail
 
 app = typer.Typer(
@@ -27,8 +28,8 @@ for command in (
     report.report,
     init.init,
 ):
-    app.command()(command)
-app.command("list")(list_names.list_names)
+    app.command(cls=PlainHelp)(command)
+app.command("list", cls=PlainHelp)(list_names.list_names)
 
 
 def main() -> None:

@@ -22,6 +22,15 @@ def test_help_loads_no_heavy_library():
     assert not {"torch", "numpy", "pandas", "matplotlib", "pydantic"} & set(loaded)
 
 
+@pytest.mark.parametrize("command", ["rate", "run", "train", "payoff", "solve", "audit", "check", "report"])
+def test_help_is_plain_and_explains_each_argument_once(byzgame, command):
+    text = byzgame(command, "--help").out
+    assert "\\" not in text
+    assert text.lower().count("arguments:") <= 1
+    if command == "rate":
+        assert "RULE  A rule, such as my_rule or 'nnm(trmean)'.  [required]" in text
+
+
 def test_init_writes_a_valid_study_and_never_overwrites(byzgame, tmp_path):
     file = tmp_path / "study.toml"
     assert byzgame("init", file).status == 0
