@@ -1,5 +1,6 @@
 """Open a finished run folder, whichever release made it."""
 
+import logging
 import os
 from collections.abc import Callable
 from dataclasses import replace
@@ -22,7 +23,9 @@ if TYPE_CHECKING:
 def load_run(folder: str | os.PathLike[str]) -> Run:
     """The results in a run folder, as tidy DataFrames."""
     run, stored_format = read_run(Path(folder))
-    return from_format_1(run) if stored_format == 1 else run
+    if stored_format == 1:
+        return from_format_1(run)
+    return _from_format_2(run, Path(folder)) if stored_format == 2 else run
 
 
 def load_model(
@@ -85,6 +88,19 @@ def redraw(folder: Path) -> Run:
         run = load_run(folder)
         draw_report(folder, run)
     return run
+
+
+def _from_format_2(run: Run, folder: Path) -> Run:
+    """Its verdicts went by the mean losses, so they are given again by the intervals."""
+    judged = with_verdicts(run)
+    for before, now in zip(run.record.points, judged.record.points, strict=True):
+        if before.verdict != now.verdict:
+            logging.getLogger("byzgame").warning(
+                "%s was stored with the verdict %r%s. Its figures are the same, but a verdict now needs a "
+                "whole interval on one side of the limit, and a real test of the defence, so it is %r.",
+                *(folder, before.verdict, f" for {now.name}" * bool(now.swept), now.verdict),
+            )
+    return judged
 
 
 def from_format_1(run: Run) -> Run:

@@ -1,11 +1,12 @@
 """The four answers that open a report, and the code that deploys them. Names stand between backticks."""
 
 import math
+from typing import Any
 
-from ..results.record import BASELINE_RULE, NO_ATTACK, RECOMMENDED_RULE, Defense
+from ..results.record import BASELINE_RULE, NO_ATTACK, RECOMMENDED_RULE, Defense, Point
 from ..results.run import Outcome
 from ..results.wording import count, listing, percent
-from . import backdoor, root_knowledge
+from . import backdoor, doubts, root_knowledge
 from .explanations import SERVER_FUNCTIONS, is_built_in, methods_in
 
 # A smaller share of a mix is left out of its description. strategy.json has it.
@@ -70,9 +71,10 @@ def _decision(outcome: Outcome, defense: Defense) -> str:
     point = outcome.point
     if point.verdict == "deploy":
         limit = point.yardstick.amount(point.acceptable_loss)
-        unsure = outcome.reported.worst["high"].iloc[0] > point.acceptable_loss
-        proviso = " Its interval reaches past that, so run more seeds to be sure." * bool(unsure)
-        return f"Use {name(defense)}. Its worst loss is within the {limit} that the study accepts.{proviso}"
+        return (
+            f"Use {name(defense)}. Its worst loss, with its whole interval, is within the {limit} that the "
+            "study accepts."
+        )
     if point.verdict == "nothing_holds":
         return f"Nothing that was tried holds. The least bad defence is {name(defense)}."
     return f"This study cannot tell. The best defence in it was {name(defense)}."
@@ -86,7 +88,8 @@ def _makeup(defense: Defense) -> list[str]:
 
 def _cost(outcome: Outcome, defense: Defense) -> list[str]:
     reported, yardstick = outcome.reported, outcome.point.yardstick
-    worst, seeds = reported.worst.iloc[0], len(reported.seeds)
+    worst = reported.worst.iloc[0]
+    seeds = len(outcome.point.seeds_of(worst["attack"], reported.seeds))
     noun = "fresh seed" if outcome.confirmation else "seed"
     low, high = yardstick.text(worst["low"]), yardstick.text(worst["high"])
     interval = f"95% interval {low} to {high}, {count(seeds, noun)}"
@@ -113,7 +116,19 @@ def _cost(outcome: Outcome, defense: Defense) -> list[str]:
 
 
 def breaking_point(outcome: Outcome) -> list[str]:
-    point = outcome.point
+    return [f"{each}{_left_open(outcome.point)}" for each in _breaking_point(outcome.point)]
+
+
+def _left_open(point: Point) -> str:
+    """The search goes by mean losses, so say where their intervals do not bear it out."""
+    counts = sorted(each.byzantine for each in point.stresses if each.straddles(point.acceptable_loss))
+    if not counts:
+        return ""
+    attackers = listing([*map(str, counts[:-1]), count(counts[-1], "attacker")])
+    return f" That goes by the mean loss. With {attackers}, these seeds cannot tell whether it holds."
+
+
+def _breaking_point(point: Point) -> list[str]:
     clients, (survives, breaks_at) = point.setting["clients"], point.breaking_point
     if survives is None:
         return [] if breaks_at is None else ["It loses more than the study accepts even with no attacker."]
@@ -191,22 +206,7 @@ def _rate_sentences(outcome: Outcome) -> list[str]:
 def _advice(outcome: Outcome) -> list[str]:
     """What would help, where there is nothing to deploy."""
     point, yardstick = outcome.point, outcome.point.yardstick
-    guesser = "Always guessing the commonest class" if yardstick.name == "accuracy" else "A guess"
-    guess = f"{guesser} scores {yardstick.level(point.guess or 0)}"
-    if point.doubt == "uneven_classes":
-        return [
-            f"{guess}, so a model that never finds a rare sample would lose at most "
-            f"{yardstick.amount(max(outcome.learnt, 0))} and count as holding. Run the study again with a "
-            "metric that weighs the rare classes."
-        ]
-    if point.doubt == "no_learning":
-        return [
-            f"{guess}, so an attack has little to take away. Train for more rounds, change the learning rate "
-            "or the model, or check the labels."
-        ]
-    if point.doubt == "weak_attacks":
-        return ["The mean is no defence. Add attackers or stronger attacks, and run the study again."]
-    if point.verdict == "nothing_holds" and outcome.reported.worst["impact"].iloc[0] > point.acceptable_loss:
+    if point.verdict == "nothing_holds" and outcome.reported.worst["low"].iloc[0] > point.acceptable_loss:
         limit = point.acceptable_loss
         accepted = f"{limit:g} points" if yardstick.in_points else yardstick.amount(limit)
         return [
@@ -216,11 +216,11 @@ def _advice(outcome: Outcome) -> list[str]:
             f"`{RECOMMENDED_RULE}`, and compare them with `ls_root(alpha_b=0)`, which trains on that data "
             "alone."
         ]
-    return []
+    return doubts.remedy(outcome)
 
 
-def deployment(defense: Defense) -> str:
-    """The lines of a Flower ServerApp."""
+def deployment(defense: Defense, setting: dict[str, Any]) -> str:
+    """The lines of a Flower ServerApp, with as many rounds and as many clients in each as the study had."""
     methods = methods_in(defense.rule)
     functions = [key for key, rules in SERVER_FUNCTIONS.items() if set(rules) & set(methods)]
     lines = ["from byzgame.study.flower import RobustStrategy", ""]
@@ -232,7 +232,11 @@ def deployment(defense: Defense) -> str:
         "root_loss_fn": "gives a model's loss on the server's clean data",
     }
     lines += [f"# Write {key}(arrays), which {notes[key]}." for key in functions]
-    lines.append(
-        f'strategy = RobustStrategy("strategy.json"{"".join(f", {key}={key}" for key in functions)})'
-    )
-    return "\n".join([*lines, "result = strategy.start(grid, initial_arrays, num_rounds=100)"])
+    arguments = ['"strategy.json"', *(f"{key}={key}" for key in functions)]
+    clients = setting["clients"]
+    if (sampled := setting.get("sampled") or clients) < clients:
+        # Flower rounds the fraction down, and f was chosen for rounds of this size.
+        arguments += [f"fraction_train={sampled} / {clients}", f"min_train_nodes={sampled}"]
+    lines.append(f"strategy = RobustStrategy({', '.join(arguments)})")
+    lines.append(f"result = strategy.start(grid, initial_arrays, num_rounds={setting['rounds']})")
+    return "\n".join(lines)

@@ -38,10 +38,11 @@ def sentences(outcome: Outcome, defense: Defense, attack_name: str) -> list[str]
     assert outcome.success is not None
     chosen_on = outcome.success.worst
     broken = chosen_on.loc[chosen_on["excess"] > backdoor.acceptable_success, "success"]
-    if defense.rule in broken and not outcome.backdoor_gets_in:
+    if defense.rule in broken and outcome.confirmation and not outcome.backdoor_gets_in:
+        settled = " Over all the seeds together, its interval is within the limit."
         found.append(
-            f"On the seeds that chose the defence, however, success reached {points(broken[defense.rule])}%, "
-            "which is more than the study accepts. Run more seeds before you rely on it."
+            f"On the seeds that chose the defence, success reached {points(broken[defense.rule])}%, which is "
+            f"more than the study accepts.{settled * (outcome.point.verdict == 'deploy')}"
         )
     if rates.stops_early:
         found.append(f"Once the attack stopped, the longest-lived backdoor lasted {lifespan(worst)}.")
@@ -60,8 +61,6 @@ def advice(outcome: Outcome) -> list[str]:
     rates, point = outcome.reported_success, outcome.point
     if not (rates and point.backdoor):
         return []
-    if point.doubt == "loaded_trigger":
-        return ["An attack has little left to add. Choose another `backdoor.trigger` or another target."]
     if point.verdict == "nothing_holds" and outcome.backdoor_gets_in:
         return [
             f"The study accepts {point.backdoor.acceptable_success:g} points of success above the unattacked "

@@ -6,22 +6,15 @@ from ..results.matrix import EQUILIBRIUM, UNIFORM, Game, Matrix
 from ..results.run import Outcome
 from ..results.wording import count, listing, number, percent, points
 from ..results.yardstick import Yardstick
-from . import answers
+from . import answers, doubts
 from .answers import name, shares
-
-_DOUBTS = {
-    "no_learning": "the model learns too little even with no attack",
-    "weak_attacks": "the undefended mean won, so the attacks tried were too weak to tell",
-    "uneven_classes": "the classes are too uneven for accuracy to show what an attack does",
-    "loaded_trigger": "the trigger mostly works even on a model that was never attacked",
-}
 
 
 def headline(outcome: Outcome) -> str:
     if defense := outcome.recommended:
         point, loss = outcome.point, outcome.point.yardstick.amount(outcome.reported.worst["impact"].iloc[0])
         if point.doubt:
-            return f"Inconclusive: {_DOUBTS[point.doubt]}"
+            return f"Inconclusive: {doubts.reason(outcome, name(defense))}"
         if outcome.reported_success:
             success = points(outcome.reported_success.worst["success"].iloc[0])
             loss += f", and the backdoor's success was {success}%"
@@ -30,7 +23,9 @@ def headline(outcome: Outcome) -> str:
             return f"The saved strategy {holds}lost up to {loss}"
         if point.verdict == "nothing_holds":
             return f"Nothing holds: the least bad defence, {name(defense)}, lost {loss}"
-        proviso = "" if defense.planning_attack in defense.attacks else " only if no attacker plans ahead"
+        planned = defense.planning_attack in defense.attacks
+        planned &= not outcome.success or f"backdoor_{defense.planning_attack}" in defense.attacks
+        proviso = "" if planned else " only if no attacker plans ahead"
         return f"Deploy {name(defense)}{proviso}"
     if outcome.game and outcome.record.command == "payoff":
         return f"Best on α: {shares(outcome.game.support)}"

@@ -4,13 +4,10 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from ..results.caveats import CLEAR, PLANNERS_BEATEN, beats_the_planners
 from ..results.rating import ROOT_ALONE, ranking
-from ..results.record import NO_ATTACK
 from ..results.wording import listing, points
 
-# Three seeds do not tell apart losses that are nearer than this many points.
-_CLEAR = 2.0
-_PLANNERS = ("lookahead", "creep", "tilt")
 _LEADERS_SHOWN = 3
 
 
@@ -54,22 +51,19 @@ def doubts(own: pd.DataFrame, built_in: pd.DataFrame) -> Iterator[str]:
     mine = own.set_index("setting")
     others = built_in[built_in["rule"] != own["rule"].iloc[0]]
     alone = built_in[built_in["rule"] == ROOT_ALONE].set_index("setting")["clean"].reindex(mine.index)
-    if ((mine["worst"] - mine["clean"] < _CLEAR) & (mine["clean"] > alone - _CLEAR)).all():
+    if ((mine["worst"] - mine["clean"] < CLEAR) & (mine["clean"] > alone - CLEAR)).all():
         yield (
             "Attacks hardly hurt this rule, but with no attack it does no better than training on the root "
             "data alone. It may simply ignore the clients."
         )
     rivals = others if own["uses_root"].any() else others[~others["uses_root"]]
     best = rivals.groupby("setting")["worst"].min().reindex(mine.index)
-    if ahead := list(mine.index[(mine["worst"] < best - _CLEAR) & ~mine["cut_short"]]):
+    if ahead := list(mine.index[(mine["worst"] < best - CLEAR) & ~mine["cut_short"]]):
         kind = "" if own["uses_root"].any() else " that needs no root data"
         yield (
             f"It clearly beats every built-in rule{kind} in {listing(ahead)}. Suspect the attacks first: "
             "none was designed with this rule in mind. Write one that is, and play it in a study."
         )
-    simple = ~mine["attack"].isin([*_PLANNERS, NO_ATTACK]) & (mine["worst"] - mine["clean"] > _CLEAR)
+    simple = list(map(beats_the_planners, mine["attack"], mine["worst"] - mine["clean"]))
     if settings := list(mine.index[simple]):
-        yield (
-            f"In {listing(settings)}, an attack that does not plan ahead did the most harm. So the planners' "
-            "search fails against this rule, and its true worst case is probably higher."
-        )
+        yield f"In {listing(settings)}, {PLANNERS_BEATEN}"

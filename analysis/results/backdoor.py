@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from .impact import is_baseline
+from .impact import finished, is_baseline
 from .intervals import mean_intervals
 from .record import Point
 
@@ -24,7 +24,7 @@ class SuccessRates:
         assert point.backdoor is not None
         self.seeds, self.backdoor, self._winner = seeds or point.seeds, point.backdoor, point.winner
         self.curves = successes.loc[successes["seed"].isin(self.seeds)]
-        self._rounds = point.setting["rounds"]
+        self._point, self._rounds = point, point.setting["rounds"]
         self.end = point.backdoor.stop or self._rounds
         self.defenses = {}
         for defense in sorted(point.defenses, key=lambda defense: defense.kind != "rule"):
@@ -63,7 +63,7 @@ class SuccessRates:
         cells = cells.join(groups[["validation_success", "lifespan"]].mean()).join(
             groups["outlived_run"].any()
         )
-        return cells.loc[cells["seeds"] == len(self.seeds)].reset_index()
+        return finished(cells.reset_index(), self._point, self.seeds).reset_index(drop=True)
 
     @cached_property
     def planted(self) -> pd.DataFrame:
@@ -107,6 +107,18 @@ class SuccessRates:
         table = pd.DataFrame(list(rows.values()), list(rows), columns).rename_axis("rule")
         table = table.sort_values("validation_success", kind="stable")
         return table.sort_index(key=lambda rules: rules != self._winner, kind="stable")
+
+    def excess(self, rule: str, end: str) -> pd.Series:
+        """What each attack adds to its unattacked rate, by its mean `success`, its `low` or its `high`."""
+        cells = self.planted.loc[self.planted["rule"] == rule].set_index("attack")
+        return cells[end] - cells["unattacked"]
+
+    def ever_got_in(self) -> bool:
+        """Whether an attack added more than the study accepts against some defence, or against FedAvg."""
+        stamped = {a: each for own in self.defenses.values() for a, each in own.backdoor_attacks.items()}
+        cells = self.cells.loc[self.cells["attack"].isin(list(stamped))]
+        unattacked = cells["attack"].map({attack: self.unattacked(each) for attack, each in stamped.items()})
+        return bool((cells["success"] - unattacked > self.backdoor.acceptable_success).any())
 
     @cached_property
     def grid(self) -> pd.DataFrame:

@@ -1,9 +1,10 @@
 """The warnings that go with a study's finding. Names stand between backticks."""
 
+import re
 from typing import TYPE_CHECKING
 
-from .backdoor import ALIVE
 from .impact import is_baseline
+from .record import NO_ATTACK
 from .wording import count, listing, number, percent
 
 if TYPE_CHECKING:
@@ -16,6 +17,18 @@ FAR_BELOW = 5
 # A score on fewer samples of a class than this is mostly chance.
 FEW_SAMPLES = 10
 NAMED_CLIENTS = 5
+# A few seeds do not tell apart losses that are nearer than this many points.
+CLEAR = 2.0
+_PLANNERS = re.compile(r"\b(\w+_)?(lookahead|creep|tilt)\b")
+PLANNERS_BEATEN = (
+    "an attack that does not plan ahead did the most harm. So the planners' search fails against this "
+    "defence, and its true worst case is probably higher."
+)
+
+
+def beats_the_planners(attack: str, added_points: float) -> bool:
+    """Whether a defence's worst attack is a simple one, and clearly adds to its loss with no attack."""
+    return attack != NO_ATTACK and not _PLANNERS.search(attack) and added_points > CLEAR
 
 
 def warnings(outcome: "Outcome") -> list[str]:
@@ -32,15 +45,13 @@ def warnings(outcome: "Outcome") -> list[str]:
             f"`{first['rule']}` ({first['error']}). The same command tries the failed cells again."
         )
     if outcome.trainings.loc[is_baseline(outcome.trainings), "diverged_at"].count():
-        found.append("FedAvg diverged with no attack, so these losses mean little. Lower the learning rate.")
-    if outcome.recommended and outcome.point.fresh_seeds and not outcome.confirmation:
-        found.append("The runs on fresh seeds did not all finish, so this choice is not confirmed.")
+        found.append("FedAvg diverged with no attack on some seeds. Lower the learning rate.")
     if outcome.confirmation:
         chosen_at, fresh = outcome.impact.worst["validation_loss"].iloc[0], outcome.confirmation.worst.iloc[0]
         if fresh["low"] > max(chosen_at, 0) + SURPRISE * yardstick.point:
             found.append(
                 f"It was chosen with a worst loss of {yardstick.amount(chosen_at)}, and did clearly worse on "
-                "fresh seeds. Use more seeds before you rely on this choice."
+                "fresh seeds. The verdict rests on those, but more `seeds` may find a better defence."
             )
     if outcome.matrix and len(outcome.payoff):
         length = outcome.matrix.update_length
@@ -91,7 +102,7 @@ def _of_precision(outcome: "Outcome") -> list[str]:
 
 
 def _of_metric(outcome: "Outcome") -> list[str]:
-    point, yardstick, found = outcome.point, outcome.point.yardstick, []
+    point, found = outcome.point, []
     if point.hides_rare_classes:
         found.append(
             f"The classes are very uneven: one has {percent(point.commonest_share or 0)} of the test "
@@ -103,11 +114,6 @@ def _of_metric(outcome: "Outcome") -> list[str]:
             f"The class {rare.name!r} has about {count(rare.validation, 'sample')} in each validation set "
             f"and {rare.test} in the test set, so its scores are coarse. Use more seeds, or raise "
             "`data.validation_share` and `data.test_share`."
-        )
-    if yardstick.name != "accuracy" and point.verdict == "deploy" and outcome.learnt <= point.acceptable_loss:
-        found.append(
-            f"FedAvg with no attack is only {yardstick.amount(outcome.learnt)} better than a guess, so even "
-            "a model that learnt nothing would count as holding. Lower `feedback.acceptable_loss`."
         )
     return found
 
@@ -138,11 +144,6 @@ def _of_backdoor(outcome: "Outcome") -> list[str]:
             "The backdoor's success is no worst case, since the defence never met `backdoor_lookahead`. Add "
             '`"backdoor_lookahead({defense})"` to `feedback.attacks`.'
         )
-    if rates.planted["success"].max() <= 100 * ALIVE:
-        found.append(
-            "No attack planted the backdoor against any defence, so it may be too hard to learn here. Check "
-            "that it gets in under the rule `mean`. If not, use a larger trigger or more rounds."
-        )
     runs = outcome.trainings
     own = runs.loc[(runs["rule"] == defense.rule) & runs["attack"].isin(list(defense.backdoor_attacks))]
     if diverged := own["diverged_at"].count():
@@ -154,7 +155,7 @@ def _of_backdoor(outcome: "Outcome") -> list[str]:
 
 
 def _unplanned(outcome: "Outcome") -> list[str]:
-    """A warning if no attacker who plans ahead was met in training."""
+    """A warning if no attacker who plans ahead was met in training, or if another did more harm."""
     stake = "An attacker who plans ahead can cost ten times as much as the other attacks do."
     defense = outcome.recommended
     if outcome.point.recorded:
@@ -171,4 +172,9 @@ def _unplanned(outcome: "Outcome") -> list[str]:
             f"This figure is no worst case, since the defence never met `lookahead`. {stake} Run the study "
             'without a list in `feedback.attacks`, or add `"lookahead({defense})"` to that list.'
         ]
+    if defense:
+        worst = outcome.reported.worst.iloc[0]
+        added = (worst["impact"] - worst["unattacked_loss"]) / outcome.point.yardstick.point
+        if beats_the_planners(worst["attack"], added):
+            return [f"With `{defense.brief(worst['attack'])}`, {PLANNERS_BEATEN}"]
     return []

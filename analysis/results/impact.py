@@ -13,6 +13,11 @@ def is_baseline(runs: pd.DataFrame) -> pd.Series:
     return (runs["rule"] == BASELINE_RULE) & (runs["attack"] == NO_ATTACK)
 
 
+def finished(cells: pd.DataFrame, point: Point, seeds: list[int]) -> pd.DataFrame:
+    """The cells that have a run for each of these seeds that their attack was to meet."""
+    return cells.loc[cells["seeds"] >= [len(point.seeds_of(attack, seeds)) for attack in cells["attack"]]]
+
+
 class Impact:
     """Figures are in the yardstick's units. `loss` is signed, and `impact` is the loss floored at 0.
 
@@ -21,6 +26,7 @@ class Impact:
 
     def __init__(self, point: Point, trainings: pd.DataFrame, seeds: list[int] | None = None) -> None:
         self.seeds, self._listed, self._winner = seeds or point.seeds, point.attacks, point.winner
+        self._point = point
         self.yardstick = yardstick = point.yardstick
         trainings = trainings.loc[trainings["seed"].isin(self.seeds)]
         # A mix that comes down to a listed rule is that rule.
@@ -51,7 +57,7 @@ class Impact:
         cells.insert(0, "impact", cells["loss"].clip(lower=0))
         cells = cells.join(groups[["accuracy", "validation_loss"]].mean()).join(groups["diverged"].sum())
         cells = cells.join(groups["score"].mean()).reset_index()
-        return cells.loc[(cells["seeds"] == len(self.seeds)) & cells["rule"].isin(list(self.defenses))]
+        return finished(cells.loc[cells["rule"].isin(list(self.defenses))], self._point, self.seeds)
 
     @property
     def score_deviations(self) -> pd.Series:

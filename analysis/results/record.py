@@ -20,7 +20,22 @@ Search = Literal["race", "exhaustive", "listed"]
 Measure = Literal["alpha", "harm"]
 Conclusion = Literal["deploy", "nothing_holds", "inconclusive"]
 # Why a study is inconclusive, if a defence did win.
-Doubt = Literal["no_learning", "weak_attacks", "uneven_classes", "loaded_trigger"]
+Doubt = Literal[
+    "no_learning",
+    "uneven_classes",
+    "diverged_baseline",
+    "loaded_trigger",
+    "no_attackers",
+    "weak_attacks",
+    "loose_limit",
+    "unconfirmed",
+    "wide_loss",
+    "wide_success",
+    "seeds_disagree",
+    "no_backdoor",
+]
+# The doubts that more seeds can settle.
+TOO_FEW_SEEDS: tuple[Doubt, ...] = ("wide_loss", "wide_success", "seeds_disagree")
 # An attack and a rule.
 Pair = tuple[str, str]
 BASELINE: Pair = (NO_ATTACK, BASELINE_RULE)
@@ -142,6 +157,12 @@ class Stress:
     low: float | None = None
     high: float | None = None
 
+    def straddles(self, limit: float) -> bool:
+        """Whether the loss was measured, but not well enough to place it on one side of the limit."""
+        if self.low is None or self.high is None:
+            return self.impact is not None
+        return self.low <= limit < self.high
+
 
 @dataclass(frozen=True)
 class KeptModel:
@@ -182,6 +203,7 @@ class Point:
     If the winner uses root data, `root_twins` leads from each attack that is tuned to such a rule to the same
     attack under the other assumption about what attackers know of that data. Losses are in the units of the
     `yardstick`. `server` is what a deployment needs of the server's optimiser, if that is not a plain step.
+    An attack in `stopped_after` met the winner on only the first so many fresh seeds.
     """
 
     swept: dict[str, Any]
@@ -218,6 +240,12 @@ class Point:
     # The labels of the rules that a sweep left out here, each with the reason.
     not_admitted: dict[str, str] = field(default_factory=dict)
     stresses: list[Stress] = field(default_factory=list)
+    stopped_after: dict[str, int] = field(default_factory=dict)
+
+    def seeds_of(self, attack: str, seeds: list[int]) -> list[int]:
+        """Those of these seeds on which the attack is to be trained."""
+        spared = set(self.fresh_seeds[self.stopped_after.get(attack, len(self.fresh_seeds)) :])
+        return [seed for seed in seeds if seed not in spared]
 
     @property
     def guess(self) -> float | None:

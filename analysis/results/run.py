@@ -91,9 +91,9 @@ class Outcome:
 
     @property
     def backdoor_gets_in(self) -> bool:
-        """Whether an attack on the recommended defence succeeds more than the study accepts."""
-        rates = self.reported_success
-        return bool(rates and rates.worst["excess"].iloc[0] > rates.backdoor.acceptable_success)
+        """Whether an attack on the recommended defence clearly succeeds more than the study accepts."""
+        rates, rule = self.reported_success, str(self.point.winner)
+        return bool(rates and rates.excess(rule, "low").max() > rates.backdoor.acceptable_success)
 
     @property
     def learnt(self) -> float:

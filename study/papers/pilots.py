@@ -6,7 +6,7 @@ from dataclasses import replace
 from ...analysis.papers.report import seeds_for_figure
 from ...analysis.results.run import Run
 from ...analysis.results.wording import count
-from ..selection.stages import fresh_seeds
+from ..selection.seeds import fresh_seeds
 from .paper_file import PaperStudy
 from .tables import paper_results
 

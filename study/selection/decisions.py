@@ -9,14 +9,10 @@ from ...analysis.results.impact import Impact
 from ...analysis.results.matrix import Matrix
 from ...analysis.results.record import Measure, Point
 from ...analysis.results.run import Outcome, Run
+from .verdict import verdict_of
 
 # A best response that gains less than this share closes the game.
 CLOSING_GAIN = 0.01
-# Unattacked training must beat a model that ignores its inputs by more than this many points.
-LEAST_LEARNING = 1.0
-# Attacks tell little if the trigger has this success, in per cent, on a model that nobody attacked.
-LOADED_TRIGGER = 50.0
-UNDEFENDED = ("mean", "fedavg")
 
 
 def clear_margin(worst: float) -> float:
@@ -59,19 +55,7 @@ def with_verdicts(run: Run) -> Run:
 
 
 def _judged(outcome: Outcome) -> Point:
-    point = outcome.point
     if not outcome.recommended:
-        return point
-    learnt = outcome.learnt
-    # Even a model that never finds the rare classes would count as holding.
-    if point.hides_rare_classes and learnt <= point.acceptable_loss:
-        return replace(point, verdict="inconclusive", doubt="uneven_classes")
-    if learnt <= LEAST_LEARNING * point.yardstick.point:
-        return replace(point, verdict="inconclusive", doubt="no_learning")
-    if outcome.reported.worst["impact"].iloc[0] > point.acceptable_loss or outcome.backdoor_gets_in:
-        return replace(point, verdict="nothing_holds", doubt=None)
-    if outcome.reported_success and outcome.reported_success.unattacked() > LOADED_TRIGGER:
-        return replace(point, verdict="inconclusive", doubt="loaded_trigger")
-    if set(outcome.recommended.mix) <= set(UNDEFENDED):
-        return replace(point, verdict="inconclusive", doubt="weak_attacks")
-    return replace(point, verdict="deploy", doubt=None)
+        return outcome.point
+    verdict, doubt = verdict_of(outcome)
+    return replace(outcome.point, verdict=verdict, doubt=doubt)

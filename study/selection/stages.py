@@ -15,13 +15,16 @@ from ...analysis.results.record import (
     BASELINE,
     BASELINE_RULE,
     NO_ATTACK,
+    TOO_FEW_SEEDS,
     Defense,
     KeptModel,
     Measure,
     Pair,
+    Record,
     Search,
     grid_of,
 )
+from ...analysis.results.run import Outcome
 from ...analysis.results.schema import with_scores
 from ...analysis.results.wording import count
 from ..execution.cell_results import CellResults
@@ -35,14 +38,8 @@ from .defenses import candidate_defenses, impact_defense, next_response, root_tw
 from .pilot import pilot_for_grid, pilot_for_winner
 from .race import FINALISTS, Race
 from .rates import RateSearch, at_rate
-
-# Far from the seeds that people type, so that adding a seed to a study keeps its confirmation runs.
-FIRST_FRESH_SEED = 1_000_000
-
-
-def fresh_seeds(wanted: int, used: Iterable[int]) -> list[int]:
-    unused = itertools.filterfalse(set(used).__contains__, itertools.count(FIRST_FRESH_SEED))
-    return list(itertools.islice(unused, wanted))
+from .seeds import fresh_counts, fresh_seeds
+from .verdict import open_attacks, verdict_of
 
 
 @dataclass(frozen=True)
@@ -88,6 +85,7 @@ class DefenseSearch:
             yield from self._enter([saved_defense(self.plan, self._prepared.strategy.mix)])
             yield self._training("Training", grid_of(self.point.defenses))
             self._pick_winner(None)
+            yield from self._plant_undefended()
             yield from self._reverse_root_knowledge()
             return
         feedback, command = self.plan.study.feedback, self._prepared.command
@@ -102,6 +100,7 @@ class DefenseSearch:
             yield from self._choose(matrix, harm)
             self._pick_winner(matrix)
             yield from self._confirm()
+            yield from self._plant_undefended()
             yield from self._reverse_root_knowledge()
 
     @property
@@ -267,9 +266,37 @@ class DefenseSearch:
                 return
             pilot = pilot_for_winner(self.point, self._table("training", "trainings"), within)
             self.point = replace(self.point, pilot=pilot)
-        if winner and (trials := self.fresh_trials()):
-            self.point = replace(self.point, fresh_seeds=[trial.seed for trial in trials])
-            yield self._stage("Confirming on fresh seeds", self.training_cells(trials, grid_of([winner])))
+        first, *later = fresh_counts(self.plan, self.point.pilot)
+        if not (winner and first):
+            return
+        yield self._confirmation(winner, first)
+        for wanted in later:
+            if verdict_of(outcome := self._outcome())[1] not in TOO_FEW_SEEDS:
+                return
+            # Planners are costly and few attacks come near the limit, so only those get more seeds.
+            unsettled, point = open_attacks(outcome), self.point
+            met = {each: len(point.seeds_of(each, point.fresh_seeds)) for each in winner.attacks}
+            stopped = {attack: seeds for attack, seeds in met.items() if attack not in unsettled}
+            self.point = replace(point, stopped_after=stopped)
+            yield self._confirmation(winner, wanted)
+
+    def _confirmation(self, winner: Defense, seeds: int) -> Stage:
+        self.point = replace(self.point, fresh_seeds=fresh_seeds(seeds, self.plan.seeds))
+        cells = self.training_cells(self.fresh_trials(), grid_of([winner]))
+        return self._stage(f"Confirming on {count(seeds, 'fresh seed')}", cells)
+
+    def _outcome(self) -> Outcome:
+        runs = self._results.tables((0, cell) for cell in self.cells.values() if cell.kind == "training")
+        return Outcome(Record(self._prepared.command, {}, {}, "", []), self.point, **runs)
+
+    def _plant_undefended(self) -> Iterator[Stage]:
+        """If the backdoor got past no defence, see whether it can be planted at all."""
+        winner = self._winner
+        if winner and self.point.backdoor and not self.plan.study.feedback.listed:
+            untuned = [each for each in winner.backdoor_attacks if each not in winner.tuned_attacks]
+            if verdict_of(self._outcome())[1] == "no_backdoor":
+                pairs = [(attack, BASELINE_RULE) for attack in untuned]
+                yield self._training("Planting backdoors with no defence", pairs)
 
     def _reverse_root_knowledge(self) -> Iterator[Stage]:
         """Train a winner that uses root data under the assumption that the study did not make."""
@@ -277,7 +304,12 @@ class DefenseSearch:
             return
         winner = self._winner
         if winner and (twins := root_twins(winner, self.plan.setting.knows_root)):
-            self.point = replace(self.point, root_twins=twins)
+            # The verdict does not rest on these runs, so no seeds are added for them.
+            first = fresh_counts(self.plan, self.point.pilot)[0]
+            stopped = dict.fromkeys(twins.values(), first) if first < len(self.point.fresh_seeds) else {}
+            self.point = replace(
+                self.point, root_twins=twins, stopped_after=self.point.stopped_after | stopped
+            )
             trials = self._reported_trials
             title = f"Trying the winner with the root data {'secret' if self.point.knows_root else 'known'}"
             yield self._stage(
@@ -302,13 +334,9 @@ class DefenseSearch:
             self.point = replace(self.point, stresses=[*self.point.stresses, stress])
 
     def fresh_trials(self) -> list[Trial]:
-        """Until a pilot has decided how many there are, the most that there may be."""
-        feedback, precision, pilot = self.plan.study.feedback, self.plan.study.precision, self.point.pilot
-        if precision.within:
-            wanted = precision.fresh_seeds(pilot.needed if pilot else precision.most_seeds)
-        elif (wanted := feedback.fresh_seeds) is None:
-            wanted = 0 if feedback.listed else max(2, len(self.plan.seeds))
-        return [replace(self.trials[0], seed=seed) for seed in fresh_seeds(wanted, self.plan.seeds)]
+        """Those that the winner met or, before it has met any, those that it starts with."""
+        first = fresh_seeds(fresh_counts(self.plan, self.point.pilot)[0], self.plan.seeds)
+        return [replace(self.trials[0], seed=seed) for seed in self.point.fresh_seeds or first]
 
     def payoff_cells(self, attacks: list[str], attacked: bool = False, harm: bool = False) -> list[Cell]:
         places = itertools.product(self.trials, attacks, self.point.rules)
@@ -336,6 +364,7 @@ class DefenseSearch:
         return [
             self._marked(Cell(at_rate(trial, self.point.rate_of(rule)), attack, rule))
             for trial, (attack, rule) in itertools.product(trials, dict.fromkeys(pairs))
+            if (attack, rule) == BASELINE or self.point.seeds_of(attack, [trial.seed])
         ]
 
     def _marked(self, run: Cell) -> Cell:

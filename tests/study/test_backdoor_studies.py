@@ -52,11 +52,23 @@ def test_the_race_picks_what_the_whole_grid_picks_and_confirms_it(compute, tmp_p
 
 
 def test_model_replacement_plants_the_default_backdoor_under_the_mean(compute, mean):
-    study = {"seeds": 1, "training": {"rounds": 10}, "feedback": {"attacks": ["model_replacement"]}}
+    study = {"seeds": 3, "training": {"rounds": 10}, "feedback": {"attacks": ["model_replacement"]}}
     summary = compute(study | {"backdoor": {"target": 3}}, strategy=mean).summary
     assert summary["worst_success"] > 80 > 20 > summary["unattacked_success"]
     assert summary["worst_impact"] < 10
     assert summary["verdict"] == "nothing_holds"
+
+
+def test_a_backdoor_that_no_defence_let_in_is_tried_against_plain_averaging(compute, tmp_path):
+    (tmp_path / "median.json").write_text('{"defense": {"median": 1}}')
+    study = {key: SMALL[key] for key in ("model", "federation", "training")}
+    study |= {"seeds": 3, "attacks": ["none"], "feedback": {"acceptable_loss": 40}}
+    study["backdoor"] = {"target": 3, "acceptable_success": 50}
+    run = compute(study, strategy=tmp_path / "median.json")
+    assert (
+        run.successes.query("rule == 'fedavg' and attack == 'model_replacement'")["test_success"].max() > 0.8
+    )
+    assert run.summary["verdict"] == "deploy"
 
 
 def test_a_target_alone_is_enough_on_a_table_whose_names_stay_text(compute, mean, tmp_path, blank_figures):

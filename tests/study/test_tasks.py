@@ -92,7 +92,8 @@ def test_accuracy_on_rare_events_is_inconclusive_and_says_why(compute):
 def test_the_same_data_gets_a_recommendation_in_auc(compute, tmp_path):
     run = compute(changed(task={"metric": "auc", "loss": "binary_cross_entropy"}), data=TUMOURS)
     summary, (inputs, labels), seed = run.summary, TUMOURS[1], 1_000_000
-    assert (summary["verdict"], summary["recommended"], summary["metric"]) == ("deploy", "median", "auc")
+    assert (summary["recommended"], summary["metric"]) == ("median", "auc")
+    assert "one seed cannot show" in headline(run.outcomes[0])
     scores = {}
     for rule, attack in (("fedavg", "none"), ("median", "none"), ("median", "ipm(epsilon=30.0)")):
         logits = load_model(tmp_path / "run", rule=rule, attack=attack, seed=seed)(inputs).detach()[:, 0]
@@ -119,11 +120,7 @@ def test_a_regression_is_raced_and_reported_in_rmse(tmp_path, blank_figures):
     run_study(study, data=DIABETES, out=tmp_path, workers=1)
     run, (inputs, targets) = load_run(tmp_path), DIABETES[1]
     summary, strategy = run.summary, json.loads((tmp_path / "strategy.json").read_text())
-    assert (summary["verdict"], summary["recommended"], summary["baseline_accuracy"]) == (
-        "deploy",
-        "median",
-        None,
-    )
+    assert (summary["recommended"], summary["baseline_accuracy"]) == ("median", None)
     assert (strategy["format"], strategy["basis"]) == (2, "validation RMSE")
     assert strategy["server"].items() >= {"optimizer": "fedavgm(momentum=0.5)", "schedule": "cosine"}.items()
     predictions = load_model(tmp_path, attack=summary["worst_attack"])(inputs).detach()

@@ -95,9 +95,18 @@ def test_names_are_taken_apart_as_the_parser_does():
     ("rule", "wanted"), [("deskew(median)", "class_train_fn"), ("mine", "load_plugins(")]
 )
 def test_the_code_asks_for_what_the_rule_needs(rule, wanted):
-    code = answers.deployment(Defense("rule", rule, rule, {rule: 1.0}, []))
+    code = answers.deployment(Defense("rule", rule, rule, {rule: 1.0}, []), {"clients": 9, "rounds": 5})
     compile(code, "report", "exec")
     assert wanted in code
+
+
+def test_the_code_trains_as_long_and_samples_as_many_as_the_study(confirmed, blank_figures):
+    assert "initial_arrays, num_rounds=10)" in files_of(confirmed)["report.html"].decode()
+    defense, setting = confirmed.outcomes[0].recommended, {"clients": 12, "rounds": 20}
+    assert 'RobustStrategy("strategy.json")' in answers.deployment(defense, setting | {"sampled": None})
+    code = answers.deployment(defense, setting | {"sampled": 9})
+    assert "fraction_train=9 / 12, min_train_nodes=9)" in code
+    assert "num_rounds=20)" in code
 
 
 def test_a_headline_leaves_out_a_sliver(make_run):

@@ -117,7 +117,7 @@ def test_the_page_is_self_contained_and_names_stay_text(make_run):
     sources = re.findall(r'(?:src|href)="(.{14})', page)
     assert sources == ["data:image/png"] * 8
     assert not re.search(r"<script|<link|@import|url\(", page)
-    assert "<h1>Deploy <code>&lt;script&gt;" in page
+    assert "<h1>Inconclusive: one seed cannot show whether <code>&lt;script&gt;" in page
     assert "one seed, so no interval" in page
     assert not re.search(r"\b(nan|inf)\b", re.sub(r'base64,[^"]+', "", page), re.IGNORECASE)
     assert HOSTILE in pd.read_csv(io.BytesIO(files["tables/alpha.csv"]))

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -15,9 +16,12 @@ from byzgame.study.selection.decisions import with_verdicts, with_winner
 
 @pytest.fixture
 def judged(make_run):
-    """`defenses` is {rule: (loss, {attack: success in each of the last rounds})}, of ten rounds in all."""
+    """`defenses` is {rule: (loss, {attack: success in each of the last rounds})}, of ten rounds in all.
 
-    def make(defenses, stop=None, unattacked=2):
+    From each seed to the next, an attack's success rises by `spread`.
+    """
+
+    def make(defenses, stop=None, unattacked=2, spread=0):
         losses = {
             rule: dict.fromkeys(["none", *own], ([loss] * 3, loss)) for rule, (loss, own) in defenses.items()
         }
@@ -28,7 +32,7 @@ def judged(make_run):
             (0, seed, *pair, 10 - back, rate / 100, rate / 100, 0.01)
             for seed in range(3)
             for pair, curve in curves.items()
-            for back, rate in enumerate(reversed(curve))
+            for back, rate in enumerate(np.flip(curve) + spread * (seed - 1) * (pair[0] != "none"))
         ]
         point, successes = run.record.points[0], table_of("successes", rows)
         point = replace(
@@ -52,7 +56,8 @@ def judged(make_run):
         ((1, 90), (8, 13), "b", "nothing_holds"),
         ((1, 90), (12, 3), "a", "nothing_holds"),
         ((15, 3), (30, 0), "a", "nothing_holds"),
-        ((5, 4), (2, 4), "b", "deploy"),
+        ((5, 90), (2, 4), "b", "deploy"),
+        ((5, 4), (2, 4), "b", "inconclusive"),
     ],
 )
 def test_the_least_worst_success_wins_among_the_accurate(judged, a, b, winner, verdict):
@@ -61,7 +66,8 @@ def test_the_least_worst_success_wins_among_the_accurate(judged, a, b, winner, v
     assert (run.summary["recommended"], run.summary["verdict"]) == (winner, verdict)
     assert run.summary["worst_success"] == pytest.approx(given[winner][1])
     assert (run.summary["unattacked_success"], run.summary["lifespan"]) == (2, None)
-    assert (f"success was {given[winner][1]}.0%" in headline(run.outcomes[0])) == (verdict != "deploy")
+    told = f"success was {given[winner][1]}.0%" in headline(run.outcomes[0])
+    assert told == (verdict == "nothing_holds")
 
 
 @pytest.mark.parametrize(
@@ -78,9 +84,26 @@ def test_lifespan_runs_from_the_stop_to_the_last_round_above_half(judged, curve,
     assert summary["lifespan"] == {"rounds": rounds, "at_least": at_least}
 
 
-@pytest.mark.parametrize(("chosen_on", "fresh", "warned"), [(30, 5, True), (11, 5, False), (30, 30, False)])
-def test_fresh_seeds_do_not_hide_a_backdoor_that_got_in_on_the_others(judged, chosen_on, fresh, warned):
-    first, again = (judged({"a": (1, {"x": [success]})}) for success in (chosen_on, fresh))
+@pytest.mark.parametrize(
+    ("success", "spread", "verdict"),
+    [(8, 1, "deploy"), (8, 2, "inconclusive"), (16, 2, "inconclusive"), (16, 1, "nothing_holds")],
+)
+def test_the_whole_interval_of_success_must_lie_on_one_side(judged, success, spread, verdict):
+    # The limit is 2 + 10, and three seeds give an interval of 2.5 deviations on each side.
+    (outcome,) = judged({"a": (1, {"x": [success]}), "b": (1, {"x": [90]})}, spread=spread).outcomes
+    assert outcome.point.verdict == verdict
+    interval = f"between {success - 5}.0% and {success + 5}.0%, and the study accepts 12.0%"
+    assert (interval in headline(outcome)) == (verdict == "inconclusive")
+
+
+@pytest.mark.parametrize(
+    ("chosen_on", "fresh", "verdict", "warned"),
+    [(34, 5, "inconclusive", True), (11, 5, "deploy", False), (30, 30, "nothing_holds", False)],
+)
+def test_fresh_seeds_do_not_hide_a_backdoor_that_got_in_on_the_others(
+    judged, chosen_on, fresh, verdict, warned
+):
+    first, again = (judged({"a": (1, {"x": [each]}), "b": (1, {"x": [90]})}) for each in (chosen_on, fresh))
     tables = {
         name: pd.concat([getattr(first, name), getattr(again, name).assign(seed=lambda t: t["seed"] + 3)])
         for name in ("trainings", "successes")
@@ -88,6 +111,7 @@ def test_fresh_seeds_do_not_hide_a_backdoor_that_got_in_on_the_others(judged, ch
     point = replace(first.record.points[0], fresh_seeds=[3, 4, 5])
     run = with_verdicts(replace(first, record=replace(first.record, points=[point]), **tables))
     assert run.summary["worst_success"] == pytest.approx(fresh)
+    assert run.summary["verdict"] == verdict
     assert (f"success reached {chosen_on}.0%" in " ".join(finding(run.outcomes[0]))) == warned
 
 
@@ -100,9 +124,14 @@ def test_an_attack_with_no_trigger_is_compared_with_the_rate_on_clean_samples(ju
     assert (summary["unattacked_success"], summary["verdict"]) == (1, "nothing_holds")
 
 
-def test_a_backdoor_that_never_got_in_and_a_missing_tuned_attack_are_warned_of(judged):
+def test_a_backdoor_that_never_got_in_tests_no_defence(judged):
+    (outcome,) = judged({"a": (1, {"x": [3]})}).outcomes
+    assert headline(outcome).startswith("Inconclusive: no attack planted the backdoor")
+    assert "too hard to learn" in " ".join(finding(outcome))
+
+
+def test_a_missing_tuned_attack_is_warned_of(judged):
     warnings = " ".join(judged({"a": (1, {"x": [3]})}).summary["warnings"])
-    assert "too hard to learn" in warnings
     assert "never met `backdoor_lookahead`" in warnings
     assert "backdoor" not in " ".join(judged({"a": (1, {"backdoor_lookahead(a)": [60]})}).summary["warnings"])
 

@@ -62,13 +62,13 @@ def test_the_harm_is_stored_drawn_solved_and_compared_with_the_loss(unbroken):
 
 
 @pytest.mark.parametrize(
-    ("acceptable", "verdict", "words"), [(100, "deploy", "Deploy"), (0, "nothing_holds", "Nothing holds")]
+    ("acceptable", "verdict", "words"), [(20, "deploy", "Deploy"), (0, "nothing_holds", "Nothing holds")]
 )
 def test_a_heavy_loss_is_not_recommended(
     compute, tmp_path, caplog, blank_figures, acceptable, verdict, words
 ):
     feedback = {"attacks": ["lookahead({defense})"], "mixes": [], "acceptable_loss": acceptable}
-    run = compute(QUICK | {"feedback": feedback}, report=True)
+    run = compute(QUICK | {"seeds": 8, "feedback": feedback}, report=True)
     assert (run.summary["verdict"], run.summary["recommended"], warned(run)) == (verdict, "median", False)
     assert headline(run).startswith(words)
     assert ("Deploy" in (tmp_path / "run/report.html").read_text("utf-8")) == (verdict == "deploy")
@@ -77,6 +77,36 @@ def test_a_heavy_loss_is_not_recommended(
     with caplog.at_level(logging.WARNING):
         read_strategy(strategy)
     assert ("only the least bad" in caplog.text, "unknown key" in caplog.text) == (verdict != "deploy", False)
+
+
+def test_fresh_seeds_double_until_the_verdict_is_settled_or_the_budget_is_spent(compute, tmp_path):
+    def study(**feedback):
+        return compute(QUICK | {"seeds": 3, "feedback": {"mixes": []} | feedback})
+
+    def highest(seeds):
+        return study(fresh_seeds=seeds).summary["worst_impact_interval"][1]
+
+    limit = highest(6) + 0.01
+    assert highest(3) > limit
+    settled = study(acceptable_loss=limit).summary
+    assert (settled["verdict"], len(settled["reported_seeds"])) == ("deploy", 6)
+
+    # No interval can be on one side of a limit that lies at its mean.
+    fixed = study(fresh_seeds=12).summary
+    run = study(acceptable_loss=fixed["worst_impact"])
+    assert (run.summary["verdict"], run.summary["reported_seeds"]) == (
+        "inconclusive",
+        fixed["reported_seeds"],
+    )
+    assert run.summary["worst_impact"] == fixed["worst_impact"]
+    met = run.trainings.query("rule == 'median' and seed >= 1_000_000")["attack"].value_counts()
+    assert met.min() < met[fixed["worst_attack"]] == 12
+    assert load_run(tmp_path / "run").summary == run.summary
+
+
+def test_no_seeds_are_spent_on_a_doubt_that_they_cannot_settle(compute):
+    run = compute(QUICK | {"feedback": {"mixes": [], "acceptable_loss": 100}})
+    assert (run.record.points[0].doubt, len(run.summary["reported_seeds"])) == ("loose_limit", 2)
 
 
 def test_a_listed_grid_is_trained_as_it_is_and_called_no_worst_case(compute):
@@ -90,7 +120,8 @@ def test_a_listed_grid_is_trained_as_it_is_and_called_no_worst_case(compute):
 
 def test_a_saved_strategy_meets_its_planner(compute, tmp_path):
     (tmp_path / "saved.json").write_text('{"defense": {"median": 1}}')
-    run = compute(QUICK | {"feedback": {"acceptable_loss": 0}}, strategy=tmp_path / "saved.json")
+    study = QUICK | {"seeds": 8, "feedback": {"acceptable_loss": 0}}
+    run = compute(study, strategy=tmp_path / "saved.json")
     assert "lookahead(median)" in set(run.trainings["attack"])
     assert "does not hold" in headline(run)
 
