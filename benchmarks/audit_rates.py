@@ -8,8 +8,8 @@ from measure import print_table
 
 from byzgame.simulate.audit import audit
 from byzgame.simulate.data.named import load_dataset
+from byzgame.simulate.engine.run import Training
 from byzgame.simulate.training.federation import Federation
-from byzgame.simulate.training.run import Training
 from byzgame.simulate.training.setting import Setting
 
 SEEDS = range(100, 110)

@@ -12,7 +12,7 @@ import time, warnings, torch
 from byzgame.simulate import aggregate, estimate_payoff
 from byzgame.simulate.data.named import load_dataset
 from byzgame.simulate.training.federation import Federation
-from byzgame.simulate.training.run import Training
+from byzgame.simulate.engine.run import Training
 from byzgame.simulate.training.setting import Setting
 
 warnings.simplefilter("ignore")

@@ -4,8 +4,8 @@ from measure import ms, print_table, seconds, verdict
 from workloads import federation
 
 from byzgame.simulate.attacks.lookahead import rounds_between_plans
-from byzgame.simulate.training.foresight import default_horizon
-from byzgame.simulate.training.run import Training
+from byzgame.simulate.engine.run import Training
+from byzgame.simulate.training.horizon import default_horizon
 
 TARGET = 4
 

@@ -1,19 +1,22 @@
 """A whole training round under tuned ALIE against the trimmed mean: clients, attack, rule and step."""
 
+from functools import partial
+
 import numpy as np
 import torch
-from measure import comparison, ms, print_table, require, seconds
+from measure import comparison, print_table, require, seconds, verdict
 from peers import byzfl, installed
 from torch.nn.functional import cross_entropy
 from torch.nn.utils import parameters_to_vector
 from torch.utils.data import DataLoader, TensorDataset
 from workloads import H, N, federation, images
 
+from byzgame.simulate.engine.footprint import runs_at_once
+from byzgame.simulate.engine.run import Training
 from byzgame.simulate.models.built_in import Model
-from byzgame.simulate.training.lockstep import runs_at_once, step_together
-from byzgame.simulate.training.run import Training
 
 RULE, ATTACK = "trmean", "she(trmean, direction='std')"
+BEST = "deskew(history_filter)"
 TARGETS = {"mlp": 60, "lenet5": 8}
 
 
@@ -78,7 +81,10 @@ def check(trial):
     peer.step()
     ours.step()
     gradients = torch.stack([client.get_flat_gradients() for client in peer.clients])
-    require((ours.clients.kept[: N - H] - gradients).norm() < 1e-2 * gradients.norm(), "gradients agree")
+    require(
+        (ours.state.kept["clients"].rows[: N - H] - gradients).norm() < 1e-2 * gradients.norm(),
+        "gradients agree",
+    )
     start, rate = trial.network.initial, trial.setting.learning_rate
     # ByzFL's momentum starts from zero, so its first update is a fraction of the gradient.
     theirs = (start - parameters_to_vector(peer.server.model.parameters())) / (1 - trial.setting.momentum)
@@ -105,31 +111,36 @@ def compare(device):
         yield comparison(f"training round, {model}", ours, peers, target, floor(trial), device)
 
 
-def compare_grid(device, runs=32):
+def batch_of(model, device, rule=RULE, attack=ATTACK, most=32):
+    """As many seeds as fit, once their round has been recorded."""
+    seeds = range(min(most, runs_at_once(federation(model, device))))
+    runs = [Training(federation(model, device, seed=seed), rule, attack, evaluate=False) for seed in seeds]
+    for _ in range(2):
+        Training.step_together(runs)
+    return runs
+
+
+def compare_batch(device):
     """One round of many runs. ByzFL has no way to share a pass between runs, so it takes them in turn."""
-    trial = federation("lenet5", device)
-    grid, together = (
-        [Training(trial, RULE, ATTACK, evaluate=False) for _ in range(runs)],
-        runs_at_once(trial),
-    )
-
-    def ours():
-        for first in range(0, runs, together):
-            step_together(grid[first : first + together])
-
-    peers = {}
+    runs, peers = batch_of("lenet5", device), {}
     if installed("byzfl"):
-        peer = PeerTraining(trial)
-        peers["torch"] = lambda: [peer.step() for _ in range(runs)]
-    return comparison(f"a round of {runs} lenet5 runs", ours, peers, 30, runs * floor(trial), device, runs=1)
+        peer = PeerTraining(runs[0].federation)
+        peers["torch"] = lambda: [peer.step() for _ in runs]
+    work, least = f"a round of {len(runs)} lenet5 runs", len(runs) * floor(runs[0].federation)
+    return comparison(work, partial(Training.step_together, runs), peers, 30, least, device, runs=1)
 
 
-def stacking_gain(device, runs=32):
-    """Runs that differ in their seeds, advanced together and in turn."""
-    trials = [federation("mlp", device, seed=seed) for seed in range(runs)]
-    grid = [Training(trial, RULE, ATTACK, evaluate=False) for trial in trials]
-    together, in_turn = seconds(lambda: step_together(grid)), seconds(lambda: [run.step() for run in grid])
-    return {"work": f"a round of {runs} seeds of mlp", "together": ms(together), "in turn": ms(in_turn)}
+def throughput(device, rounds=20):
+    for rule, attack in (("mean", "none"), (RULE, ATTACK), (BEST, f"lookahead({BEST})")):
+        runs = batch_of("lenet5", device, rule, attack)
+        rate = (
+            len(runs)
+            * rounds
+            / seconds(lambda r=runs: [Training.step_together(r) for _ in range(rounds)], least=1)
+        )
+        found = {"rule": rule, "attack": attack, "runs": len(runs), "run-rounds a second": f"{rate:,.0f}"}
+        yield found | {"aim": verdict("1,000", rate >= 1000)}
+        del runs
 
 
 if __name__ == "__main__":

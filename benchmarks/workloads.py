@@ -7,9 +7,9 @@ import torch
 
 from byzgame.simulate.data.dataset import Dataset
 from byzgame.simulate.data.named import load_dataset
+from byzgame.simulate.engine.trajectory import clean_rounds
 from byzgame.simulate.training.federation import Federation
 from byzgame.simulate.training.setting import Setting
-from byzgame.simulate.training.trajectory import clean_rounds
 
 N, H = 40, 4
 LENET5_SIZE, VGG11_SIZE = 61_706, 9_231_114
@@ -23,10 +23,8 @@ def images():
     except ValueError:
         print("Fashion-MNIST is not installed, so random images of its shape stand in for it.")
         random = np.random.default_rng(0)
-        pixels, labels = (
-            random.integers(256, size=(7000, 1, 28, 28), dtype=np.uint8),
-            random.integers(10, size=7000),
-        )
+        pixels = random.integers(256, size=(7000, 1, 28, 28), dtype=np.uint8)
+        labels = random.integers(10, size=7000)
         return Dataset("random images", pixels[:6000], labels[:6000], pixels[6000:], labels[6000:])
 
 

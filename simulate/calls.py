@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from .attacks import Attack
-from .attacks.scene import RootView, Round, Scene
+from .attacks.scene import Round, Scene
 from .core.arrays import as_count, as_rows, same_kind
 from .core.state_dicts import StateDicts, holds_state_dicts
 from .core.streams import Stream
 from .geometry.updates import finite
 from .rules import Rule
+from .rules.base import RootView
 from .rules.subsets import check_pivots
 from .server import Server, check_rules, root_view, server_model
 

@@ -22,13 +22,13 @@ from .core.arrays import as_count, as_rows
 from .core.names import Named
 from .core.state_dicts import StateDicts, holds_state_dicts
 from .core.streams import Stream
+from .engine.trajectory import MeasuredRound
 from .geometry.poisoned import candidates_at_once
 from .geometry.updates import Updates
 from .geometry.vectors import Vector
 from .rules import Rule
 from .rules.base import ServerModel
-from .rules.step import ServerStep
-from .training.trajectory import MeasuredRound
+from .server import Server
 
 # Raised whenever a change alters how a payoff is measured, so that stored results are computed again.
 REVISION = 1
@@ -225,8 +225,8 @@ def _forged_rounds(
     for place, attack in enumerate(attacks):
         forgery = attack.forge(scene, memories[place])
         memories[place], capped[place] = forgery.memory, forgery.capped
-        if forgery.weights is None or scene.round.signs:
-            yield [place], scene.with_rows(forgery.values(scene))
+        if forgery.weights is None or scene.round.channel:
+            yield [place], forgery.received(scene, "server")
         else:
             copies[place] = forgery.weights
     for start in range(0, len(copies), batch):
@@ -237,7 +237,7 @@ def _forged_rounds(
 
 def _score(scene: Scene, updates: Updates, rule: Rule, harm_slope: Tensor | None) -> Tensor:
     honest, mean = scene.honest, scene.honest.mean_in(updates.span)
-    draws = ServerStep(rule, updates, scene.context("server")).draws
+    draws = Server(rule).step(updates, scene.context("server")).draws
     error = expected(draws, lambda output: output.squared_distance(mean))
     # With identical honest updates v is 0, and an error that is only rounding must count as 0/0 = 0.
     rounding = (scene.n * torch.finfo(updates.span.dtype).eps * honest.mean_length).square()

@@ -1,42 +1,64 @@
-"""A server that applies one rule round after round."""
+"""The server, which is the same object in training, in the payoff matrix and in a deployment."""
 
 import logging
 import math
 import operator
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
-from .attacks.scene import RootView
 from .core.arrays import as_count, as_rows, as_tensor, as_vector, same_kind
+from .core.fixed import Real
 from .core.state_dicts import StateDicts, holds_state_dicts
 from .core.streams import Stream
 from .geometry.class_roots import ClassRoots
-from .geometry.updates import receive
+from .geometry.updates import Updates, receive
+from .optimization.optimizers import ServerOptimizer
 from .rules import Context, Rule
-from .rules.base import Memory, RootLoss, ServerModel
+from .rules.base import Memory, RootLoss, RootView, ServerModel
 from .rules.step import ServerStep
 from .rules.subsets import UNKNOWN_PIVOT, check_pivots, pivots
 
+STATE_FORMAT = 1
+
+
+class ServerState(NamedTuple):
+    """The rounds so far, the last aggregate, and the memories of the rule and the optimiser."""
+
+    round: Tensor
+    previous: Tensor
+    rule: Memory
+    optimizer: Memory
+
+
+_UNUSED = ServerState(torch.tensor(0), torch.empty(0), {}, {})
+
 
 class Server:
-    """Keeps what some rules carry between rounds: the last aggregate, and what they learnt of each client.
+    """Applies a rule round after round, and keeps the rule's memory, the optimiser's state and the round.
 
     The rule is told that up to `f` updates a round may be Byzantine: by default the most that it admits, and
     under half of the round. With no `seed`, a random rule draws from the operating system once each round's
-    updates are in, as a deployed server should.
+    updates are in, as a deployed server should. `move` applies the `optimizer`, named as in a study.
     """
 
     def __init__(
-        self, rule: str | Rule | Callable[..., Any], *, f: int | None = None, seed: int | None = None
+        self,
+        rule: str | Rule | Callable[..., Any],
+        *,
+        f: int | None = None,
+        seed: int | None = None,
+        optimizer: str | ServerOptimizer = "sgd",
     ) -> None:
         self.rule, self.f = Rule.parse(rule), None if f is None else as_count(f, "f")
-        self._seed, self._round = seed, 0
-        self._previous: Tensor | None = None
-        self._memory: Memory = {}
+        self.optimizer, self._seed = ServerOptimizer.parse(optimizer), seed
+        self.state = _UNUSED
         self._numbers: dict[Hashable, int] = {}
 
     def aggregate(
@@ -64,10 +86,11 @@ class Server:
         known, f = root_view(root, root_loss, class_roots, rows, updates), self._f_among(n)
         check_rules([self.rule], n, f, known)
         model = server_model(parameters, shapes, rows)
-        if self._previous is not None and len(self._previous) != d:
-            raise ValueError(
-                f"these updates have {d} coordinates, and the last round's {len(self._previous)}"
-            )
+        number, previous = int(self.state.round), self.state.previous
+        if number and len(previous) != d:
+            raise ValueError(f"these updates have {d} coordinates, and the last round's {len(previous)}")
+        if previous.device != rows.device:
+            self.state = tree_map(lambda each: each.to(rows.device), self.state)
         if sizes is not None:
             sizes = as_vector(sizes, "sizes", n, rows.new_empty(0, dtype=torch.float64))
             if not (sizes > 0).all():
@@ -78,18 +101,67 @@ class Server:
             raise ValueError(f"all {n} updates hold NaN or infinity")
         context = Context(
             f=f,
-            stream=Stream.from_seed(self._seed).child(self._round),
-            previous=None if self._previous is None else self._previous.to(rows),
-            memories=self._memory,
-            numbers=self._numbers,
+            stream=Stream.from_seed(self._seed).child(number),
+            previous=previous.to(rows) if number else None,
+            id_of=lambda name: self._numbers.get(name, -1),
             names=list(self._numbers),
-            round=self._round,
+            round=number,
             model=model,
             **known._asdict(),
         )
-        step = ServerStep(self.rule, received, context)
-        self._previous, self._memory, self._round = step.aggregate.clone(), step.memories, self._round + 1
-        return same_kind(step.aggregate, updates)
+        return same_kind(self.kept(self.step(received, context)).clone(), updates)
+
+    def move(self, parameters: Any, aggregate: Any, rate: float = 1.0) -> Any:
+        """The flat `parameters` after the optimiser's step by an `aggregate`, as the same kind of array."""
+        model = as_tensor(parameters, "parameters")
+        if model.ndim != 1:
+            raise ValueError(f"parameters must be one flat vector, not of the shape {tuple(model.shape)}")
+        return same_kind(
+            self.moved(model, as_vector(aggregate, "aggregate", len(model), model), rate), parameters
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of all that the server has learnt. `torch.save` can store it, and `torch.load` read it."""
+        names = {"format": STATE_FORMAT, "rule": str(self.rule), "optimizer": str(self.optimizer)}
+        return deepcopy(names | {"clients": list(self._numbers), "state": self.state._asdict()})
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        """Go on from the `state_dict()` of a server with the same rule and optimiser."""
+        if not isinstance(saved, Mapping) or "format" not in saved:
+            raise ValueError("this is not what a Server's state_dict() returns")
+        for key, own in {
+            "format": STATE_FORMAT,
+            "rule": str(self.rule),
+            "optimizer": str(self.optimizer),
+        }.items():
+            if saved.get(key) != own:
+                raise ValueError(f"this state has the {key} {saved.get(key)}, and the server has {own}")
+        try:
+            state = ServerState(**saved["state"])
+            numbers = {name: at for at, name in enumerate(saved["clients"])}
+        except (KeyError, TypeError) as error:
+            raise ValueError(f"this state is incomplete: {error}") from None
+        self.state, self._numbers = deepcopy(state), numbers
+
+    # The rest serves training and Flower, which bring their own updates. Nothing in it reads a tensor.
+
+    def step(self, updates: Updates, context: Context) -> ServerStep:
+        """The rule at work on a round, with its memory. It changes nothing until it is `kept`."""
+        return ServerStep(self.rule, updates, replace(context, memories=self.state.rule))
+
+    def kept(self, step: ServerStep) -> Tensor:
+        """The step's aggregate, once the server has taken note of the round."""
+        self.state = ServerState(self.state.round + 1, step.aggregate, step.memories, self.state.optimizer)
+        return step.aggregate
+
+    def tried(self, model: Tensor, aggregates: Tensor, rate: Real) -> Tensor:
+        """The model as `moved` would leave it, for one aggregate or a row of them."""
+        return self.optimizer.step(model, aggregates, rate, self.state.optimizer)[0]
+
+    def moved(self, model: Tensor, aggregate: Tensor, rate: Real) -> Tensor:
+        model, optimizer = self.optimizer.step(model, aggregate, rate, self.state.optimizer)
+        self.state = self.state._replace(optimizer=optimizer)
+        return model
 
     def _f_among(self, n: int) -> int:
         return self.rule.default_f(n) if self.f is None else self.f

@@ -14,10 +14,12 @@ from ..analysis.results.wording import count
 from ..simulate.attacks import Attack
 from ..simulate.attacks.lookahead import rounds_between_plans
 from ..simulate.core.repeatable import repeatable
+from ..simulate.engine.footprint import Footprint, runs_at_once
+from ..simulate.engine.matchup import Matchup
+from ..simulate.engine.run import Training
+from ..simulate.rules import Rule
 from ..simulate.training.federation import Federation
-from ..simulate.training.foresight import default_horizon
-from ..simulate.training.lockstep import Footprint, runs_at_once
-from ..simulate.training.run import Training
+from ..simulate.training.horizon import default_horizon
 from .execution.cell_results import RUNS_IN_A_TASK, CellResults, result_tables, tasks_for
 from .execution.cells import Cell, Trial
 from .execution.progress import duration
@@ -54,7 +56,7 @@ def preview(
     memory = max(map(worker_memory, prepared.plans))
     devices = local_devices(device, workers, memory)
     results, payoff_times, training_times = CellResults(Store(prepared.folder)), [], []
-    racing, on_a_card = False, []
+    racing, on_a_card, run_by_run = False, [], {}
     with closing(ThisProcess(devices[0])) as here, repeatable(torch.device(devices[0])):
         torch.set_num_threads(1)
         for plan in prepared.plans:
@@ -73,8 +75,9 @@ def preview(
             unmeasured, untrained = results.missing(payoff.values()), results.missing(runs.values())
             payoff_times += [probe.payoff_seconds(task.cells) for _, task in tasks_for(unmeasured)]
             training_times += [probe.training_seconds(cell) for _, cell in untrained]
+            run_by_run |= dict.fromkeys(probe.run_by_run([cell for _, cell in runs.values()]))
             if here.device != "cpu" and untrained:
-                on_a_card.append(probe.in_lockstep(min(len(untrained), RUNS_IN_A_TASK[here.device])))
+                on_a_card.append(probe.in_a_batch(min(len(untrained), RUNS_IN_A_TASK[here.device])))
             where, note = f"With {search.point.name}: " if plan.swept else "", ""
             if unknown and search.point.search == "race" and not search.point.fresh_seeds:
                 racing, note = True, " (the whole grid, of which the race trains a part)"
@@ -88,6 +91,8 @@ def preview(
                 yield f"{where}payoff cells: {_tally(len(unmeasured), len(payoff))}"
             if runs:
                 yield f"{where}training runs: {_tally(len(untrained), len(runs))}{note}"
+    for cause in run_by_run:
+        yield f"Trained run by run, and not in batches on a GPU, because of {cause}"
     seconds = sum(max([sum(times) / len(devices), *times]) for times in (payoff_times, training_times))
     time_needed = f"{'up to ' if racing else ''}{duration(seconds)} on {count(len(devices), 'worker')}"
     yield f"Estimated time: {time_needed}, plus start-up and report"
@@ -132,12 +137,18 @@ class _Probe:
         self._round_seconds: dict[tuple[str, str], float] = {}
         self._block_seconds: dict[tuple[tuple[str, str], ...], float] = {}
 
-    def in_lockstep(self, most: int) -> tuple[int, int]:
+    def in_a_batch(self, most: int) -> tuple[int, int]:
         """The bytes that a card needs, and for how many runs."""
         runs = min(most, runs_at_once(self._full))
         return Footprint.of(self._plan.dataset, self._trial.setting, self._full.parameters).for_runs(
             runs
         ), runs
+
+    def run_by_run(self, cells: list[Cell]) -> Iterator[str]:
+        """Whatever keeps some of these runs out of a batch."""
+        for name, attack in dict.fromkeys((cell.rule, cell.attack) for cell in cells):
+            rule = Rule.parse(name)
+            yield from Matchup(self._full, rule, Attack.parse(attack).tuned_to(rule)).run_by_run
 
     def matrix(self) -> Matrix:
         plan = self._plan
@@ -162,15 +173,18 @@ class _Probe:
     def training_seconds(self, cell: Cell) -> float:
         if (pair := (cell.rule, cell.attack)) not in self._round_seconds:
             training = Training(self._full, *pair, evaluate=False)
-            training.step()
-            # A planning attack does most of its work in one round of every few.
-            timed = max(
-                TIMED_ROUNDS,
+            # A card records each of a round's two programs when it meets it for the second time.
+            cycle = (
                 rounds_between_plans(default_horizon(self._trial.setting))
-                * Attack.parse(cell.attack).needs_model,
+                * Attack.parse(cell.attack).needs_model
             )
+            for _ in range(1 if self._full.device.type == "cpu" else 2 * max(cycle, 1)):
+                training.step()
+            # A planning attack does most of its work in one round of every few.
+            timed = max(TIMED_ROUNDS, cycle)
             start = time.perf_counter()
             for _ in range(timed):
                 training.step()
+            training.parameters[0].item()  # A card may still be at work.
             self._round_seconds[pair] = (time.perf_counter() - start) / timed
         return self._round_seconds[pair] * cell.trial.setting.rounds

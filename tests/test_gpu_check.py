@@ -18,6 +18,7 @@ KERNELS = {
     "squared_distances": "payoff_columns",
     "combine": "rule_outputs",
     "gram": "payoff_columns",
+    "ranked": "rule_outputs",
     "window_mean": "rule_outputs",
     "near_median_mean": "rule_outputs",
     "moments": "payoff_columns",
@@ -51,7 +52,7 @@ def rehearse(check):
         ("rule_outputs", "bulyan"),
         ("payoff_columns", "α of rfa"),
         ("training_steps", "training lenet5"),
-        ("stacked_steps", "trmean under lookahead(trmean)"),
+        ("batched_steps", "trmean under lookahead(trmean)"),
     ],
 )
 def test_the_gpus_code_passes(rehearse, capsys, work, row):

@@ -1,12 +1,14 @@
-"""The versions of the stored JSON files, and the migration of the names in older files.
+"""The versions of the stored files, and the migrations of older ones.
 
 Some rules once had defaults with units. A stored name that left such an argument out is given it when it is
 read, and so keeps its meaning.
 """
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -67,6 +69,23 @@ def former_table(table: "pd.DataFrame") -> "pd.DataFrame":
         names = {name: former_name(name) for name in table[column].dropna().unique()}
         table = table.assign(**{column: table[column].map(names).astype(table[column].dtype)})
     return table
+
+
+def former_checkpoint(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A checkpoint that names no format, under the paths of today's state of a run."""
+    round, over_f, dropped, diverged = arrays["counts"]
+    counts = {"server.round": round, "rounds_over_f": over_f, "dropped_updates": dropped}
+    found = {
+        key: np.array(count) for key, count in (counts | {"diverged_at": round if diverged else -1}).items()
+    }
+    for key, array in arrays.items():
+        owner, _, name = key.partition(".")
+        if owner.removesuffix("_classes") in ("clients", "server", "guess"):
+            key = f"kept.{owner}.{'started' if name == 'started' else 'rows'}"
+        elif owner in ("previous", "rule", "optimizer"):
+            key = f"server.{key}"
+        found["model" if key == "parameters" else key] = array
+    return found
 
 
 def _under(keys: tuple[str, ...], content: Any) -> Any:

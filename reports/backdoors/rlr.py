@@ -10,8 +10,8 @@ from pathlib import Path
 import pandas as pd
 import torch
 
+from byzgame.simulate.engine.run import Training
 from byzgame.simulate.training.federation import Federation
-from byzgame.simulate.training.run import Training
 from byzgame.study.planning.plan import make_plans
 from byzgame.study.planning.prepare import load_study
 

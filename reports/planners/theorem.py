@@ -1,19 +1,20 @@
 """Theorem 1's condition, round by round, in runs that a planner attacks."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 
 from byzgame.analysis.results.record import BASELINE_RULE, NO_ATTACK
 from byzgame.gametheory import theorem1
+from byzgame.simulate import Attack, Rule
 from byzgame.simulate.attacks import Memory
 from byzgame.simulate.attacks.base import Forgery
 from byzgame.simulate.attacks.scene import Scene
+from byzgame.simulate.engine.run import Training
 from byzgame.simulate.rules.step import ServerStep
-from byzgame.simulate.training.exchange import Exchange
 from byzgame.simulate.training.federation import Federation
-from byzgame.simulate.training.run import Training
 from byzgame.study.planning.plan import PointPlan
 
 PLAIN, OBEDIENT = "lookahead", "lookahead, within the condition"
@@ -22,14 +23,21 @@ RETREAT = (1.0, 0.7, 0.5, 0.3, 0.1, 0.0)
 
 
 @dataclass(frozen=True)
-class Checked(Exchange):
-    """The rounds of a rule or a uniform mix, with a note of whether each met the theorem's condition."""
+class Checked(Attack):
+    """An attack on a rule or a uniform mix, with a note of whether each round met the theorem's condition."""
 
+    name = "checked"
+
+    attack: Attack
+    rule: Rule
     retreat: tuple[float, ...] = (1.0,)
-    met: list[bool] = field(default_factory=list, compare=False)
+    met: ClassVar[list[bool]] = []
+
+    def target(self) -> Rule | None:
+        return self.attack.target()
 
     def forge(self, scene: Scene, memory: Memory) -> Forgery:
-        forgery, mean = super().forge(scene, memory), scene.honest.mean_values
+        forgery, mean = self.attack.forge(scene, memory), scene.honest.mean_values
         for share in self.retreat:
             sent = forgery
             if share < 1:
@@ -58,9 +66,9 @@ def measure(plan: PointPlan, seed: int) -> pd.DataFrame:
     servers = {"median": "median", "uniform mix": f"mix({', '.join(map(str, plan.rules))})"}
     for server, rule in servers.items():
         for attacker in (NO_ATTACK, PLAIN, OBEDIENT):
-            run = Training(federation, rule, NO_ATTACK if attacker == NO_ATTACK else f"lookahead({rule})")
-            retreat = RETREAT if attacker == OBEDIENT else (1.0,)
-            run.exchange = checked = Checked(**vars(run.exchange), retreat=retreat)
-            loss = baseline - finished(run)
-            rows.append((server, attacker, seed, loss, 100 * np.mean(checked.met)))
+            attack = Attack.parse(NO_ATTACK if attacker == NO_ATTACK else f"lookahead({rule})")
+            checked = Checked(attack, Rule.parse(rule), RETREAT if attacker == OBEDIENT else (1.0,))
+            Checked.met.clear()
+            loss = baseline - finished(Training(federation, rule, checked))
+            rows.append((server, attacker, seed, loss, 100 * np.mean(Checked.met)))
     return pd.DataFrame(rows, columns=["server", "attacker", "seed", "loss", "rounds_met"])

@@ -16,8 +16,8 @@ from byzgame.analysis.figures.canvas import FONT_SIZE, PALETTE, axes_of_size, re
 from byzgame.simulate import Attack, Rule, parse_attack, parse_rule
 from byzgame.simulate.attacks.base import Forgery, Memory, harm_of
 from byzgame.simulate.attacks.scene import Scene
+from byzgame.simulate.engine.run import Training
 from byzgame.simulate.training.federation import Federation
-from byzgame.simulate.training.run import Training
 from byzgame.study import load_run
 from byzgame.study.planning.prepare import prepare
 

@@ -8,8 +8,8 @@ import pandas as pd
 import torch
 from joblib import Parallel, delayed
 
+from byzgame.simulate.engine.run import Training
 from byzgame.simulate.training.federation import Federation
-from byzgame.simulate.training.run import Training
 from byzgame.study.papers.paper_file import read_paper_file
 from byzgame.study.planning.plan import make_plans
 from byzgame.study.planning.study_file import parse_study

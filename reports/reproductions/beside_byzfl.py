@@ -12,9 +12,9 @@ from joblib import Parallel, delayed
 from torch.utils.data import DataLoader, TensorDataset
 
 from byzgame.analysis.results.intervals import mean_intervals
+from byzgame.simulate.engine.run import Training
 from byzgame.simulate.models.built_in import Model
 from byzgame.simulate.training.federation import Federation
-from byzgame.simulate.training.run import Training
 from byzgame.study.planning.plan import PointPlan, make_plans
 from byzgame.study.planning.study_file import parse_study
 

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from ..core.arguments import Count, NonNegativeFloat, PositiveFloat, Range
+from ..core.fixed import Real
 from .base import Attack, Forgery, Memory, own_rows, unit
-from .blind import NoAttack
+from .blind import if_awake
 from .scene import Scene
 from .view import BackdoorView, Poison
 
@@ -31,11 +32,7 @@ class Planter(Attack):
     def forge(self, scene: Scene, memory: Memory) -> Forgery:
         if (view := scene.round.backdoor) is None:
             raise ValueError(f"{self} needs a model, data and a trigger. Play it in a study with [backdoor].")
-        return (
-            self.plant(scene, view, memory)
-            if view.acts
-            else replace(NoAttack().forge(scene, {}), memory=memory)
-        )
+        return if_awake(view.acts, lambda: self.plant(scene, view, memory), scene, memory)
 
     @property
     def needs_model(self) -> bool:
@@ -47,7 +44,7 @@ def planter_in(attack: Attack) -> Planter | None:
     return next((part for part in attack.nested_parts() if isinstance(part, Planter)), None)
 
 
-def trained(view: BackdoorView, poison: Poison, memory: Memory, scale: float) -> Forgery:
+def trained(view: BackdoorView, poison: Poison, memory: Memory, scale: Real) -> Forgery:
     rows, kept = view.updates(poison, memory)
     return Forgery(rows=scale * rows, memory=kept)
 
@@ -58,8 +55,8 @@ def descended(view: BackdoorView, poison: Poison, steps: int, pull: float = 0.0)
     velocity = torch.zeros_like(moved)
     for step in range(steps):
         gradient = view.gradient(view.parameters - moved, poison, step)
-        velocity.mul_(momentum).add_(gradient.lerp(-unit(moved), pull) if pull else gradient)
-        moved.add_(velocity, alpha=rate)
+        velocity = momentum * velocity + (gradient.lerp(-unit(moved), pull) if pull else gradient)
+        moved = moved + rate * velocity
     return moved
 
 
@@ -71,6 +68,8 @@ class StampedTraining(Planter, name="backdoor"):
     Cost: h clients' training
     Source: BadNets (Gu et al., 2017)
     """
+
+    FREE_ARGUMENTS = ("scale",)
 
     scale: PositiveFloat = 1.0
 
@@ -88,6 +87,7 @@ class TargetedFlip(Planter, name="targeted_flip"):
     """
 
     STAMPS = False
+    FREE_ARGUMENTS = ("scale",)
 
     scale: PositiveFloat = 1.0
 
@@ -104,6 +104,8 @@ class DBA(Planter, name="dba"):
     Source: Xie et al., 2020
     """
 
+    FREE_ARGUMENTS = ("scale",)
+
     scale: PositiveFloat = 1.0
 
     def plant(self, scene: Scene, view: BackdoorView, memory: Memory) -> Forgery:
@@ -119,14 +121,16 @@ class Neurotoxin(Planter, name="neurotoxin"):
     Source: Zhang et al., 2022
     """
 
+    FREE_ARGUMENTS = ("scale",)
+
     masked: Annotated[float, Range(ge=0, lt=1)] = 0.03
     scale: PositiveFloat = 1.0
 
     def plant(self, scene: Scene, view: BackdoorView, memory: Memory) -> Forgery:
-        benign = own_rows(scene).mean(0) if scene.round.previous is None else scene.round.previous
+        benign = scene.previous_or(scene.mean_of(own_rows(scene)))
         busiest = benign.abs().topk(math.ceil(self.masked * len(benign)), sorted=False).indices
         return trained(
-            view, Poison(mask=torch.ones_like(benign).index_fill_(0, busiest, 0)), memory, self.scale
+            view, Poison(mask=torch.ones_like(benign).scatter(0, busiest, 0.0)), memory, self.scale
         )
 
 
@@ -145,7 +149,7 @@ class ModelReplacement(Planter, name="model_replacement"):
 
     def plant(self, scene: Scene, view: BackdoorView, memory: Memory) -> Forgery:
         update = descended(view, Poison(), self.steps, self.disguise) / view.server_rate
-        return Forgery(rows=((self.scale or scene.n / scene.h) * update).expand(scene.h, -1))
+        return Forgery(rows=((self.scale or scene.n / scene.attackers) * update).expand(scene.h, -1))
 
 
 @dataclass(frozen=True)
@@ -156,6 +160,8 @@ class A3FL(Planter, name="a3fl"):
     Cost: h clients' training, and 2 `steps` + `unlearning` + 2 gradients
     Source: Zhang et al., 2023
     """
+
+    RUN_BY_RUN = "it learns its trigger through autograd, inside the round"
 
     steps: Count = 5
     rate: Annotated[float, Range(gt=0, le=1)] = 0.01

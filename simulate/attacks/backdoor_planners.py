@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from ..core.arguments import PositiveFloat
+from ..core.fixed import first_of, when
 from .backdoor import Planter
 from .base import Forgery, Memory, expected_output, length_of, own_rows
 from .lookahead import Planner
-from .push import lasting_errors, push, worth
+from .push import best_of, lasting_errors, push, worth
 from .scene import Scene
 from .steady import Creep
 from .tilt import Tilt
@@ -36,26 +37,30 @@ class BackdoorLookahead(BackdoorPlanner, name="backdoor_lookahead"):
     """
 
     REVISION = 2
+    FREE_ARGUMENTS = ("reach",)
 
     reach: PositiveFloat = 2.0
 
     def choose(self, scene: Scene, memory: Memory) -> Forgery:
-        view, mean = scene.round.backdoor, scene.honest.mean_values
+        view = scene.round.backdoor
         assert view is not None
         aim, plan = self.aim(scene, memory)
         poisoned, kept = view.updates(Poison(), memory)
         # A rule with no limit would let the attackers wreck the model. So they want a bias of `reach` times
         # the difference that poison makes to their own updates, which shrinks as the backdoor takes hold.
-        wanted = self.reach * float(length_of((poisoned - own_rows(scene)).mean(0)))
-        if not 0 < wanted < torch.inf:
-            return Forgery(rows=own_rows(scene), memory=plan)
-        others = [poisoned, self._by_coordinate(scene, mean + wanted * aim)]
-        tried = [
-            push(self.rule, scene, aim, wanted),
-            *zip(others, lasting_errors(self.rule, scene, others), strict=True),
-        ]
-        rows, error = max(tried, key=lambda each: float(worth(each[1], aim, wanted)))
+        wanted = self.reach * length_of(scene.mean_of(poisoned - own_rows(scene)))
+        rows, error = when(
+            (wanted > 0) & (wanted < torch.inf),
+            lambda: self._best(scene, aim, wanted, poisoned),
+            lambda: (own_rows(scene), plan["bias"]),
+        )
         return Forgery(rows=rows, memory=self.with_error(plan, error) | kept)
+
+    def _best(self, scene: Scene, aim: Tensor, wanted: Tensor, poisoned: Tensor) -> tuple[Tensor, Tensor]:
+        others = [poisoned, self._by_coordinate(scene, scene.honest.mean_values + wanted * aim)]
+        pushed, error = push(self.rule, scene, aim, wanted)
+        errors = [error, *lasting_errors(self.rule, scene, others)]
+        return best_of([pushed, *others], errors, worth(torch.stack(errors), aim, wanted))
 
     def _by_coordinate(self, scene: Scene, goal: Tensor) -> Tensor:
         """In each coordinate, whichever brings F nearer the goal: to move the mean there, or to its negative.
@@ -63,11 +68,11 @@ class BackdoorLookahead(BackdoorPlanner, name="backdoor_lookahead"):
         This gets through a rule that may reverse a coordinate. Where the attackers' own votes would decide
         that, one of them moves the mean alone, and the others vote against it with tiny values.
         """
-        mean, h = scene.honest.mean_values, scene.h
-        sums = [scene.n * each - scene.honest.m * mean for each in (goal, -goal)]
-        options = [(total / h).expand(h, -1) for total in sums]
-        if h > 1:
-            shares = mean.new_tensor([1 + (h - 1) * _TINY, *[-_TINY] * (h - 1)])
+        mean, h = scene.honest.mean_values, scene.attackers
+        sums = [scene.n * each - scene.honest.count * mean for each in (goal, -goal)]
+        options = [(total / h).expand(scene.h, -1) for total in sums]
+        if scene.h > 1:
+            shares = first_of(scene.h, 1, mean.device).to(mean.dtype) * (1 + h * _TINY) - _TINY
             options += [shares[:, None] * total for total in sums]
         outputs = torch.cat([expected_output(self.rule, scene, scene.with_rows(rows)) for rows in options])
         nearest = (outputs - goal).abs().argmin(0)

@@ -1,13 +1,15 @@
 """What every attack is."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 from torch import Tensor
 
+from ..core.fixed import Real, Truth, Whole, either, settled
 from ..core.names import Named
 from ..geometry.updates import Updates
 from ..geometry.vectors import Vector
@@ -40,10 +42,21 @@ class Forgery:
             return self.rows
         return Vector(scene.honest.span, self.weights[None]).values.expand(scene.h, -1)
 
-    def received(self, scene: Scene) -> Updates:
-        if self.weights is None:
-            return scene.with_rows(self.values(scene))
+    def received(self, scene: Scene, purpose: str = "attacker") -> Updates:
+        if self.weights is None or (scene.round.channel and purpose == "server"):
+            return scene.with_rows(self.values(scene), purpose)
         return scene.with_copies(Vector(scene.honest.span, self.weights[None]))
+
+
+def chosen(
+    condition: Truth, then: Callable[[], Forgery], otherwise: Callable[[], Forgery], scene: Scene
+) -> Forgery:
+    """One forgery or the other, as `when` picks between tensors."""
+    if not isinstance(condition := settled(condition), Tensor):
+        return then() if condition else otherwise()
+    first, second = then(), otherwise()
+    rows = either(condition, first.values(scene), second.values(scene))
+    return Forgery(rows=rows, memory=either(condition, first.memory, second.memory))
 
 
 class Attack(Named, kind="attack"):
@@ -51,10 +64,40 @@ class Attack(Named, kind="attack"):
 
     # Whether it asks the model's view to foresee later rounds.
     PLANS_AHEAD: ClassVar[bool] = False
+    # The arguments that may differ between the runs of a batch. `forge` then finds a tensor in each.
+    FREE_ARGUMENTS: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
     def forge(self, scene: Scene, memory: Memory) -> Forgery:
         """This round's updates. `memory` is what the last round's forgery left, and is not modified."""
+
+    def acts_in(self, round: Whole) -> Truth:
+        """Whether the attack, or the one that it wraps, gets to forge in this round."""
+        return True
+
+    def free_arguments(self) -> list[float]:
+        """The values of the free arguments, and of those of any attack inside this one."""
+        values: list[float] = []
+        self._with_each_free(lambda value: values.append(value) or value)
+        return values
+
+    def with_free_arguments(self, values: Iterator[Real]) -> Self:
+        return self._with_each_free(lambda _: next(values))
+
+    def _with_each_free(self, change: Callable[[Any], Real]) -> Self:
+        if not self.FREE_ARGUMENTS and not any(isinstance(each, Attack) for each in vars(self).values()):
+            return self
+        inner = {
+            key: each._with_each_free(change) for key, each in vars(self).items() if isinstance(each, Attack)
+        }
+        own = {key: change(each) for key in self.FREE_ARGUMENTS if (each := getattr(self, key)) is not None}
+        return self.unchecked(**inner | own)
+
+    def unchecked(self, **arguments: Any) -> Self:
+        """As `replace`, but the values may be tensors."""
+        changed = copy(self)
+        vars(changed).update(arguments)
+        return changed
 
     def target(self) -> Rule | None:
         """The rule that the attack is tuned to."""
@@ -89,6 +132,11 @@ class Informed(Attack):
     def choose(self, scene: Scene, memory: Memory) -> Forgery:
         """As `forge`, in the scene that the attackers know."""
         raise NotImplementedError
+
+    @property
+    def run_by_run(self) -> str | None:
+        made_up = "it makes up a round of its own, whose size follows the number of attackers"
+        return self.RUN_BY_RUN or (made_up if self.knowledge == "own" else None)
 
     def forge(self, scene: Scene, memory: Memory) -> Forgery:
         sees_root = self.sees_root(scene.round.knows_root)

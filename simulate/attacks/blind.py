@@ -1,18 +1,26 @@
 """Attacks that need no knowledge of the honest clients."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import torch
 
 from ..core.arguments import NonNegativeFloat
-from .base import Attack, Forgery, Memory
+from ..core.fixed import Real, Truth
+from ..core.streams import normal_rows, row_form
+from .base import Attack, Forgery, Memory, chosen
 from .scene import Scene
 
 
-def _own_times(scene: Scene, factor: float) -> Forgery:
+def _own_times(scene: Scene, factor: Real) -> Forgery:
     """μ stands in for the attackers' clean updates where only honest ones were recorded."""
     own = scene.round.own
     return Forgery(factor * scene.honest.mean) if own is None else Forgery(rows=factor * own)
+
+
+def if_awake(awake: Truth, forge: Callable[[], Forgery], scene: Scene, memory: Memory) -> Forgery:
+    """What `forge` gives. Attackers who are not awake send their clean updates, and keep their memory."""
+    return chosen(awake, forge, lambda: replace(_own_times(scene, 1.0), memory=memory), scene)
 
 
 def _filled(scene: Scene, value: float) -> Forgery:
@@ -39,6 +47,8 @@ class SignFlip(Attack, name="sign_flip"):
     Cost: hd
     ByzFL: `SignFlipping` sends −μ, which is `ipm(epsilon=1)`
     """
+
+    FREE_ARGUMENTS = ("scale",)
 
     scale: NonNegativeFloat = 1.0
 
@@ -74,12 +84,13 @@ class Gaussian(Attack, name="gaussian"):
     ByzFL: `Gaussian`, whose default sigma is 1
     """
 
+    FREE_ARGUMENTS = ("sigma",)
+
     sigma: NonNegativeFloat = 0.5
 
     def forge(self, scene: Scene, memory: Memory) -> Forgery:
-        rows = scene.honest.rows.new_empty(scene.h, scene.honest.rows.shape[1])
-        generator = scene.context("attacker").stream.torch(rows.device)
-        return Forgery(rows=rows.normal_(0, self.sigma, generator=generator))
+        like, stream = scene.honest.rows, scene.context("attacker").stream
+        return Forgery(rows=self.sigma * stream.for_attackers(normal_rows, like, scene.h, *row_form(like)))
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from ..core.streams import row_form, uniform_rows
 from ..geometry.vectors import Vector
 from .base import Forgery, Memory, Tuned
 from .scene import Scene
@@ -40,7 +41,7 @@ class Fang(Tuned, name="fang"):
         selected = candidates.new_ones(len(candidates), dtype=torch.bool)
         for _, output in self.rule.outcomes(updates, scene.context("attacker")):
             if output.admitted is not None:
-                selected = selected & output.admitted[:, updates.attacker_slots].any(1)
+                selected = selected & (output.admitted & scene.seating.attacks).any(1)
         return selected
 
     def _halve_until_selected(self, scene: Scene) -> Forgery:
@@ -49,8 +50,7 @@ class Fang(Tuned, name="fang"):
         start = honest.mean_length + 3 * honest.span.distances[honest.m, : honest.m].max().sqrt()
         lengths = start * 0.5 ** torch.arange(_HALVINGS, dtype=torch.float64, device=start.device)
         candidates = lengths[:, None] * honest.direction("sign")
-        selected = self._selected(scene, candidates)
-        selected[-1] = True
+        selected = torch.constant_pad_nd(self._selected(scene, candidates)[:-1], (0, 1), True)
         return Forgery(candidates[selected.byte().argmax()[None]][0])
 
     def _furthest_selected(self, scene: Scene) -> Forgery:
@@ -69,6 +69,5 @@ def _beyond_extremes(scene: Scene) -> Forgery:
     extreme = torch.where(downwards, rows.amin(0), rows.amax(0))
     # Going further means halving an extreme on μ's side of zero, and doubling one on the other side.
     limit = torch.where(downwards == (extreme > 0), extreme / 2, extreme * 2)
-    generator = scene.context("attacker").stream.torch(rows.device)
-    draws = rows.new_empty(scene.h, rows.shape[1]).uniform_(generator=generator)
+    draws = scene.context("attacker").stream.for_attackers(uniform_rows, rows, scene.h, *row_form(rows))
     return Forgery(rows=extreme.lerp(limit, draws))

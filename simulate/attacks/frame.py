@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..geometry.honest import SKETCH_COLUMNS, Sketch
 from ..geometry.updates import Updates
-from ..geometry.vectors import Vector
+from ..geometry.vectors import Span, Vector
 from .base import unit
 from .scene import Scene
 
@@ -22,14 +22,17 @@ class Frame:
 
     def __init__(self, scene: Scene, first: Tensor, second: Tensor, sketchable: bool) -> None:
         self._scene, honest = scene, scene.honest
-        scale = honest.spread.sqrt()
+        scale = honest.scale
         given = torch.stack([unit(each) * scale for each in (first, second)])
-        self._span = self._searched = honest.span_with(given, directions=2)
-        if sketchable and given.shape[1] > SKETCH_COLUMNS:
-            self._searched = Sketch(self._span, self._span.squared_extra_lengths.sqrt())
-        self._gram = self._span.gram[:-1, :-1] / honest.spread
+        self._span = honest.span_with(given, directions=2)
+        self._sketched = sketchable and given.shape[1] > SKETCH_COLUMNS
+        self._gram = self._span.gram[:-1, :-1] / scale.square()
         self.mean, self.given = self._span.identity[honest.m], self._span.identity[honest.m + 1 :]
         self.offsets = self._span.identity[: honest.m] - self.mean
+
+    @cached_property
+    def _searched(self) -> Span:
+        return Sketch(self._span, self._span.squared_extra_lengths.sqrt()) if self._sketched else self._span
 
     @cached_property
     def clients(self) -> Tensor:

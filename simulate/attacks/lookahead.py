@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from ..core.arguments import Range
-from ..core.stacking import holds
+from ..core.fixed import Truth, Whole, either, greatest, may_hold, settled, when
 from .base import Forgery, Memory, Tuned, own_rows, unit
-from .push import push
+from .push import push_from
+from .rays import Course, Rays
 from .scene import Scene
 
 MAX_HORIZON = 1_000
@@ -28,6 +29,11 @@ def rounds_between_plans(horizon: int) -> int:
     return max(1, round(horizon / _PLANS_IN_A_HORIZON))
 
 
+def oldest_valid_round(now: Whole, horizon: int) -> Whole:
+    """Attackers make a new plan unless they last acted in this round or a later one."""
+    return greatest(now - now % rounds_between_plans(horizon), now - _LONGEST_PAUSE)
+
+
 @dataclass(frozen=True)
 class Planner(Tuned):
     """An attack that aims along the bias which most harms the model `horizon` rounds on."""
@@ -37,19 +43,28 @@ class Planner(Tuned):
     horizon: Annotated[int, Range(ge=1, le=MAX_HORIZON)] | None = None
 
     def aim(self, scene: Scene, memory: Memory) -> tuple[Tensor, Memory]:
-        """This round's unit direction, and the plan to remember."""
-        mean, view = scene.honest.mean_values, scene.model_for(self)
-        horizon, now = self.horizon or view.horizon, torch.tensor(scene.round.number or 0)
-        if not memory or holds(now - memory["round"] > _LONGEST_PAUSE):
-            bias = torch.zeros_like(mean)
-            if horizon not in scene.first_plans:
-                scene.first_plans[horizon] = unit(view.foresee(mean, bias, horizon))
-            memory = {"aim": scene.first_plans[horizon], "bias": bias, "planned": now}
-        elif holds(now - memory["planned"] >= rounds_between_plans(horizon)):
-            plan = unit(view.foresee(mean, _ASSUMED_BIAS * memory["bias"], horizon))
-            memory = memory | {"aim": memory["aim"].lerp(plan, _NEWEST), "planned": now}
+        """This round's unit direction, and the plan to remember. Its "acted" counts rounds from 1."""
+        mean, view, now = scene.honest.mean_values, scene.model_for(self), scene.number
+        horizon, acted, nothing = self.horizon or view.horizon, self.acted(memory), torch.zeros_like(mean)
+        afresh = (acted == 0) | (now - acted >= _LONGEST_PAUSE)
+        aim, bias = memory.get("aim", nothing), either(afresh, nothing, memory.get("bias", nothing))
+        if may_hold(due := self.plans_now(scene, memory)):
+            plans = scene.first_plans if afresh is True else {}
+            if horizon not in plans:
+                plans[horizon] = unit(view.foresee(mean, _ASSUMED_BIAS * bias, horizon))
+            aim = either(afresh, plans[horizon], either(due, aim.lerp(plans[horizon], _NEWEST), aim))
+        plan = {"aim": aim, "bias": bias, "acted": mean.new_ones((), dtype=torch.int64) + now}
         # A model that is certain of every answer has no slope. Pushing against μ at least stops it learning.
-        return unit(memory["aim"].where(memory["aim"].any(), -mean)), memory | {"round": now}
+        return unit(aim.where(aim.any(), -mean)), plan
+
+    def plans_now(self, scene: Scene, memory: Memory) -> Truth:
+        horizon, acted = self.horizon or scene.model_for(self).horizon, self.acted(memory)
+        return scene.round.may_plan and (acted == 0) | (acted <= oldest_valid_round(scene.number, horizon))
+
+    @staticmethod
+    def acted(memory: Memory) -> Whole:
+        """The attackers' last round, or 0 if they have had none."""
+        return settled(memory.get("acted", 0))
 
     @staticmethod
     def with_error(memory: Memory, error: Tensor) -> Memory:
@@ -57,9 +72,9 @@ class Planner(Tuned):
         return memory | {"bias": memory["bias"].lerp(error, _NEWEST)}
 
     @staticmethod
-    def follows(scene: Scene, memory: Memory) -> bool:
-        """Whether the attackers took part in the round just before this one."""
-        return bool(memory) and holds(memory["round"] + 1 == (scene.round.number or 0))
+    def follows(scene: Scene, memory: Memory) -> Truth:
+        """Whether the attackers took part in the round just before this one, and so can learn from it."""
+        return bool(memory) and scene.has_previous & (Planner.acted(memory) == scene.number)
 
     def _stand_ins(self, scene: Scene) -> Tensor:
         """A lone attacker sees no spread. It guesses that the others differ from it by its own size."""
@@ -85,9 +100,13 @@ class Lookahead(Planner, name="lookahead"):
     Source: ours, a variant of Anticipate (Wen et al., 2022)
     """
 
-    REVISION = 2
+    REVISION = 3
 
     def choose(self, scene: Scene, memory: Memory) -> Forgery:
         aim, plan = self.aim(scene, memory)
-        rows, error = push(self.rule, scene, aim)
-        return Forgery(rows=rows, memory=self.with_error(plan, error))
+        rays = Rays(self.rule, scene, aim)
+        # A rule with memory judges what lasts, so one round's best course is only a start, and is kept.
+        searches = not (self.rule.remembers and "ray" in memory) or self.plans_now(scene, memory)
+        course = when(searches, rays.best_course, lambda: Course(memory["ray"], memory["step"]))
+        rows, error = push_from(rays, course)
+        return Forgery(rows=rows, memory=self.with_error(plan, error) | course._asdict())

@@ -4,29 +4,21 @@ from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..core.stacking import holds
+from ..channel import Channel
+from ..core.fixed import Truth, Whole, column, either, first_of, may_hold
 from ..core.streams import Stream
 from ..geometry.class_roots import ClassRoots
 from ..geometry.honest import Honest
 from ..geometry.poisoned import Poisoned, Seating, candidates_at_once, receive_beside
-from ..geometry.updates import Combinations, Updates, finite, joined
+from ..geometry.updates import Combinations, Senders, Updates, finite, joined
 from ..geometry.vectors import Span, Vector
-from ..rules.base import Context, Memory, RootLoss, ServerModel
+from ..rules.base import Context, Memory, RootLoss, RootView, ServerModel
 from .view import BackdoorView, ModelView
-
-
-class RootView(NamedTuple):
-    """What rules take from root data, under the names that `Round` and `Context` give it."""
-
-    root: Tensor | None = None
-    root_loss: RootLoss | None = None
-    class_roots: ClassRoots | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,10 +27,12 @@ class Round:
 
     `own` holds the attackers' clean updates and `poisoned` their updates under each named poisoning of
     their data. `clients` (ids) and `sizes` (sample counts) list the honest clients first, then the attackers.
-    `previous` is the last aggregate applied. With `signs`, as in RSA, the server takes only the sign of what
-    it is sent. `model` is what the attackers can work out from the broadcast model and their own data.
+    `previous` is the last aggregate applied. The honest updates have come through the `channel`, and forged
+    ones have yet to. `model` is what the attackers can work out from the broadcast model and their own data.
     Unless an attacker `knows_root`, it tries rules with `root_guess` in place of the server's root data.
-    `seating` follows from `clients` and `sizes`, and may be given to save working it out again.
+    `seating` follows from `clients` and `sizes`, and may be given in their place. If it says that the number
+    of attackers varies, `honest` holds all n clients' updates, with the attackers' last. `may_plan` is false
+    if no run of a batch is due to renew its plan.
     """
 
     honest: Tensor
@@ -47,10 +41,10 @@ class Round:
     root: Tensor | None = None
     clients: np.ndarray | None = None
     sizes: np.ndarray | None = None
-    number: int | None = None
+    number: Whole | None = None
     previous: Tensor | None = None
     root_loss: RootLoss | None = None
-    signs: bool = False
+    channel: Channel = field(default_factory=Channel)
     model: ModelView | None = None
     class_roots: ClassRoots | None = None
     knows_root: bool = True
@@ -58,6 +52,7 @@ class Round:
     server_model: ServerModel = field(default_factory=ServerModel)
     backdoor: BackdoorView | None = None
     seating: Seating | None = None
+    may_plan: bool = True
 
     def anonymous(self, honest: Tensor) -> "Round":
         """The round with other honest updates, whose senders are unknown."""
@@ -67,37 +62,72 @@ class Round:
 class Scene:
     """A round with h attackers in it, shared by every attack and rule that is tried on that round.
 
-    `memories` is the state of the rule that the attack is tuned to.
+    `memories` is the state of the rule that the attack is tuned to. An attack forges h rows. Where the number
+    of `attackers` varies between runs or rounds, h is the most that there can be, and the rest are not sent.
     """
 
     def __init__(self, round: Round, h: int, f: int, stream: Stream, memories: Memory | None = None) -> None:
         self._memories = memories or {}
         self.round, self.h, self.f, self._stream = round, h, f, stream
-        self.honest = Honest(round.honest)
-        self.n, self.knows_root = self.honest.m + h, round.knows_root
+        varying = round.seating.varying if round.seating else ()
+        self.n = len(round.honest) + (0 if varying else h)
+        self.attackers: Whole = varying[0] if varying else h
+        self.honest = Honest(round.honest, *(self.n - each for each in varying))
+        self.number: Whole = 0 if round.number is None else round.number
+        self.knows_root = round.knows_root
         # Plans that start from no bias, by horizon. They are the same against every rule.
         self.first_plans: dict[int, Tensor] = {}
-
-    @property
-    def clients(self) -> np.ndarray:
-        return np.arange(self.n) if self.round.clients is None else self.round.clients
 
     @cached_property
     def seating(self) -> Seating:
         """Attackers stand at random in the server's list, so ties are fair."""
-        if self.round.seating:
-            return self.round.seating
-        if self.round.clients is None:
+        round, device = self.round, self.honest.span.device
+        if round.seating:
+            return round.seating
+        if round.clients is None:
             shuffled = self._stream.child("slots").numpy().permutation(self.n)
-            order = np.concatenate([np.sort(shuffled[self.h :]), np.sort(shuffled[: self.h])])
+            ids = order = np.concatenate([np.sort(shuffled[self.h :]), np.sort(shuffled[: self.h])])
         else:
-            order = self.clients.argsort().argsort()
-        return Seating.of(order, self.h, self.round.sizes, self.clients, self.honest.span.device)
+            ids, order = round.clients, round.clients.argsort().argsort()
+        sizes = (
+            None
+            if round.sizes is None
+            else torch.as_tensor(round.sizes[order.argsort()], device=device).double()
+        )
+        return Seating.of(
+            torch.as_tensor(order, device=device), Senders.of(np.sort(ids), sizes, device), self.h
+        )
 
     @cached_property
-    def _honest_ids(self) -> dict[int, int]:
+    def honest_ids(self) -> Tensor:
+        """The id that goes with each honest row. In a round with no ids, its place stands in."""
+        if self.round.clients is None and not self.round.seating:
+            return torch.arange(self.honest.m, device=self.honest.span.device)
+        order, ids = self.seating.order[: self.honest.m], self.seating.senders.ids
+        return order if ids is None else ids.index_select(0, order)
+
+    def _id_of(self, place: int) -> Whole:
         """A study's rule names a trusted client by its place among the honest ones."""
-        return dict(enumerate(self.clients[: self.honest.m].tolist()))
+        return either(
+            place < self.honest.count, column(self.honest_ids, min(place, self.honest.m - 1))[0], -1
+        )
+
+    def previous_or(self, first: Tensor) -> Tensor:
+        """The last aggregate, or what stands in for it before there is one."""
+        previous = self.round.previous
+        return first if previous is None else either(self.has_previous, previous.to(first.dtype), first)
+
+    @property
+    def has_previous(self) -> Truth:
+        """A batch of runs holds zeros in its place at first."""
+        return self.round.previous is not None and (isinstance(self.number, int) or self.number > 0)
+
+    def mean_of(self, rows: Tensor) -> Tensor:
+        """The mean of a row for each attacker."""
+        if isinstance(self.attackers, int):
+            return rows.mean(0)
+        sent = rows.where(first_of(self.h, self.attackers, rows.device)[:, None], 0.0)
+        return sent.sum(0) / self.attackers.clamp(min=1)
 
     def context(self, *purpose: int | str, memories: Memory | None = None) -> Context:
         """Only the purpose "server" is sure to get the true root data, so no attack can use it by mistake."""
@@ -109,8 +139,8 @@ class Scene:
             self._stream.child(*purpose),
             previous=round.previous,
             memories=self._memories if memories is None else memories,
-            numbers=self._honest_ids,
-            round=round.number or 0,
+            id_of=self._id_of,
+            round=self.number,
             model=round.server_model,
             **seen._asdict(),
         )
@@ -158,18 +188,28 @@ class Scene:
         """A round for each h × size weights on a span whose rows are the honest updates."""
         weights = torch.cat([span.identity[: self.honest.m].expand(len(forged), -1, -1), forged], 1)
         seating = self.seating
-        return Combinations(span, weights.index_select(1, seating.client_in), seating.sizes, seating.clients)
+        return Combinations(span, weights.index_select(1, seating.places), seating.senders)
 
-    def with_each(self, options: list[Tensor]) -> Combinations | None:
-        """`with_rows` of each option as one batch, or None if a row would be dropped."""
-        span = self.honest.span_with(self._as_received(torch.cat(options)))
-        if not holds(finite(span.squared_extra_lengths).all()):
-            return None
-        return self.with_combinations(span, span.identity[self.honest.m + 1 :].unflatten(0, (-1, self.h)))
+    def with_each(self, options: list[Tensor]) -> Combinations:
+        """`with_rows` of each option as one batch. μ stands in for a row that would be dropped."""
+        rows, honest = torch.cat([self._carried(each, "attacker") for each in options]), self.honest
+        span = honest.span_with(rows)
+        usable = finite(span.squared_extra_lengths[1:])
+        if may_hold(~usable.all()):
+            span = honest.span_with(rows.where(usable[:, None], honest.mean_values))
+        return self.with_combinations(span, span.identity[honest.m + 1 :].unflatten(0, (-1, self.h)))
 
-    def with_rows(self, forged: Tensor) -> Updates:
-        """The round in which each attacker sends its own row, less the rows that are not finite."""
-        return receive_beside(self.honest, self._as_received(forged), self.seating)
+    def with_rows(self, forged: Tensor, purpose: str = "attacker") -> Updates:
+        """The round in which each attacker sends its own row, less the rows that are not finite.
 
-    def _as_received(self, forged: Tensor) -> Tensor:
-        return forged.sign().where(forged.isfinite(), forged) if self.round.signs else forged
+        Only the purpose "server" gets the channel's true draws.
+        """
+        updates = receive_beside(self.honest, self._carried(forged, purpose), self.seating)
+        return self.round.channel.pooled(updates, self._stream.child(purpose))
+
+    def _carried(self, forged: Tensor, purpose: str) -> Tensor:
+        if not self.round.channel:
+            return forged
+        clients = self.honest.count + torch.arange(self.h, device=forged.device)
+        slots = self.seating.order.index_select(0, clients.clamp(max=self.n - 1))
+        return self.round.channel.carried(forged, slots, self.n, self._stream.child(purpose))

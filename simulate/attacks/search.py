@@ -1,13 +1,12 @@
 """Find the best step along a few rays, for an objective that may jump."""
 
 from collections.abc import Callable
-from functools import cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..core.stacking import is_stacked
+from ..core.fixed import shapes_are_fixed, shared
 
 CAP = 1e6
 # Steps are in units of √v. The first grid is fine where rules change their minds, and off round numbers,
@@ -24,12 +23,12 @@ _STRIDE = 64.0
 Objective = Callable[[Tensor, Tensor], Tensor]
 
 
-@cache
+@shared(32)
 def _first_keys(rays: int, device: torch.device) -> Tensor:
     return torch.as_tensor((np.arange(rays)[:, None] * _STRIDE + np.log(_GRID)).ravel(), device=device)
 
 
-@cache
+@shared(32)
 def _fractions(count: int, device: torch.device) -> Tensor:
     return torch.as_tensor(np.arange(1, count + 1) / (count + 1), device=device)
 
@@ -42,14 +41,14 @@ def _decode(keys: Tensor) -> tuple[Tensor, Tensor]:
 def best_steps(objective: Objective, rays: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """The best step on each ray, and its value. `objective(rays, steps)` scores a batch of candidates.
 
-    Effort goes to the rays that may hold the overall best. Only a CPU, where reading a value is free, stops
-    early; on a GPU nothing is read back to the host.
+    Effort goes to the rays that may hold the overall best. Only a lone run on a CPU, where reading a value is
+    free, stops early. Elsewhere nothing is read back to the host.
     """
     keys = _first_keys(rays, device)
     values = objective(*_decode(keys))
     for spare, count in _REFINEMENTS:
         promise = _promise(keys, values)
-        if keys.is_cpu and not is_stacked(promise) and not _may_hide_a_peak(values, promise):
+        if keys.is_cpu and not shapes_are_fixed() and not _may_hide_a_peak(values, promise):
             break
         chosen = promise.topk(max(rays, 2) + spare).indices[:, None]
         new = keys[chosen].lerp(keys[chosen + 1], _fractions(count, device)).flatten()

@@ -58,7 +58,9 @@ class She(Tuned, name="she"):
         steps, harm = (best_steps_frugally if frugal else best_steps)(objective, rays.shape[0], span.device)
         if estimated:
             if rays.shape[0] > _FINALISTS:
-                finalists = harm.argsort(descending=True, stable=True)[:_FINALISTS].sort().values
+                # Rays often tie at the cap, and then the earlier ones go through.
+                ranks = harm * (1 - 1e-5 * torch.arange(len(harm), device=harm.device))
+                finalists = ranks.argsort(descending=True, stable=True)[:_FINALISTS].sort().values
                 steps, rays = steps.index_select(0, finalists), rays.index_select(0, finalists)
             harm = scene.in_batches(partial(harms, honest.span), mean.addcmul(rays, steps.unsqueeze(1)))
         # The first ray that is as good as any: rounding must not decide between γ and −γ.

@@ -3,8 +3,10 @@
 from dataclasses import dataclass, replace
 
 from ..core.arguments import Count, PositiveFloat
+from ..core.fixed import Truth, Whole
+from ..core.streams import normal_rows, row_form
 from ..rules import Rule
-from .base import Attack, Forgery, Memory, own_rows
+from .base import Attack, Forgery, Memory, chosen, own_rows
 from .scene import Scene
 
 
@@ -19,6 +21,8 @@ class Spike(Attack, name="spike"):
     Source: ours
     """
 
+    FREE_ARGUMENTS = ("scale",)
+
     attack: Attack
     scale: PositiveFloat = 1000.0
     every: Count = 50
@@ -30,13 +34,23 @@ class Spike(Attack, name="spike"):
 
     def forge(self, scene: Scene, memory: Memory) -> Forgery:
         # A lone round has no number, and no later round for a spike to mislead.
-        if scene.round.number is None or scene.round.number % self.every:
+        if scene.round.number is None:
             return self.attack.forge(scene, memory)
-        own = own_rows(scene)
-        noise = own.new_empty(scene.h, own.shape[1])
-        noise.normal_(generator=scene.context("attacker", "spike").stream.torch(own.device))
-        length = self.scale * own.double().norm(dim=1).mean()
+        return chosen(
+            self.acts_in(scene.number),
+            lambda: self.attack.forge(scene, memory),
+            lambda: self._spike(scene, memory),
+            scene,
+        )
+
+    def _spike(self, scene: Scene, memory: Memory) -> Forgery:
+        own, stream = own_rows(scene), scene.context("attacker", "spike").stream
+        noise = stream.for_attackers(normal_rows, own, scene.h, *row_form(own))
+        length = self.scale * scene.mean_of(own.double().norm(dim=1, keepdim=True))[0]
         return Forgery(rows=(length * noise / noise.norm(dim=1, keepdim=True)).to(own.dtype), memory=memory)
+
+    def acts_in(self, round: Whole) -> Truth:
+        return round % self.every != 0
 
     def target(self) -> Rule | None:
         return self.attack.target()

@@ -1,9 +1,10 @@
 """Attacks computed from the honest updates alone, whatever the rule."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Literal
 
+from ..core.fixed import column, constant
 from ..geometry.honest import Direction
 from .base import Forgery, Informed, Memory
 from .scene import Scene
@@ -19,18 +20,27 @@ class ALIE(Informed, name="alie"):
     ByzFL: `ALittleIsEnough(tau)` is z = −tau
     """
 
+    FREE_ARGUMENTS = ("z",)
+
     z: float | None = None
 
     def forge(self, scene: Scene, memory: Memory) -> Forgery:
         if self.z is not None:
             return super().forge(scene, memory)
         # The default depends on the real size of the round, whatever the attackers see of it.
-        m, supporters = scene.honest.m, max(1, scene.n // 2 + 1 - scene.h)
-        z = NormalDist().inv_cdf((m - supporters) / m) if supporters < m else 0.0
-        return replace(self, z=z).forge(scene, memory)
+        if isinstance(h := scene.attackers, int):
+            return self.unchecked(z=_usual_z(scene.n, h)).forge(scene, memory)
+        table = constant(tuple(_usual_z(scene.n, each) for each in range(scene.h + 1)), scene.honest.spread)
+        return self.unchecked(z=column(table, h)[0]).forge(scene, memory)
 
     def choose(self, scene: Scene, memory: Memory) -> Forgery:
-        return Forgery(scene.honest.mean - (self.z or 0.0) * scene.honest.std)
+        assert self.z is not None
+        return Forgery(scene.honest.mean - self.z * scene.honest.std)
+
+
+def _usual_z(n: int, h: int) -> float:
+    m, supporters = n - h, max(1, n // 2 + 1 - h)
+    return NormalDist().inv_cdf((m - supporters) / m) if supporters < m else 0.0
 
 
 @dataclass(frozen=True)
@@ -42,6 +52,8 @@ class IPM(Informed, name="ipm"):
     Source: Xie et al., 2020
     ByzFL: `InnerProductManipulation(tau)` is epsilon = tau
     """
+
+    FREE_ARGUMENTS = ("epsilon",)
 
     epsilon: float = 0.1
 
@@ -86,5 +98,5 @@ class MinSum(Informed, name="min_sum"):
         honest = scene.honest
         # A point's sum of squared distances to the honest updates rises with its distance from their mean.
         from_mean = honest.span.distances[honest.m, : honest.m]
-        reach = (from_mean.max() if self.bound == "largest" else from_mean.min()).sqrt()
+        reach = (from_mean.max() if self.bound == "largest" else honest.real_first(from_mean).min()).sqrt()
         return Forgery(honest.mean + reach * honest.direction(self.direction))

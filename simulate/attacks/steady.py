@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from ..core.stacking import holds
+from ..core.fixed import constant, either, may_hold
 from ..geometry.poisoned import candidates_at_once
 from ..geometry.updates import Combinations
 from ..geometry.vectors import Vector
@@ -19,12 +19,15 @@ from ..rules.step import ServerStep
 from .base import Forgery, Memory, expected, expected_output, foreseen_draws, unit
 from .lookahead import Planner
 from .push import scatter
+from .rays import first_best
 from .scene import Scene
 
 # The weight of the newest round in a habit's score.
 _NEWEST = 0.2
 # The true memory may be less forgiving than a habit's shadow, so these shares of its step are tried on it.
 _RESTRAINT = (0.4, 0.7, 1.0)
+# Habits that the rule treats alike gain the same, and rounding must not choose among them.
+_TIE = 1e-6
 
 
 class Habits:
@@ -36,8 +39,8 @@ class Habits:
 
     def __init__(self, rule: Rule, scene: Scene, directions: list[Tensor]) -> None:
         self._rule, self._scene, honest = rule, scene, scene.honest
-        scale = honest.spread.sqrt() if holds(honest.spread > 0) else honest.mean_length
-        steps = torch.cat([torch.stack([unit(each) for each in directions]), scatter(scene.h, directions[0])])
+        scale = honest.scale
+        steps = torch.cat([torch.stack([unit(each) for each in directions]), scatter(scene)])
         self._span = honest.span_with(steps * scale, directions=len(steps))
         self._aim = Vector(self._span, self._span.identity[honest.m + 1][None] / scale.clamp(min=1e-150))
 
@@ -84,7 +87,7 @@ class Steady(Planner):
     """Aims as `lookahead` does, and gets through by the best of its habits."""
 
     @abstractmethod
-    def habits(self) -> list[list[float]]:
+    def habits(self) -> tuple[tuple[float, ...], ...]:
         """The rows that `Habits` describes."""
 
     def leads(self, scene: Scene) -> list[Tensor]:
@@ -92,20 +95,22 @@ class Steady(Planner):
         return []
 
     def choose(self, scene: Scene, memory: Memory) -> Forgery:
-        round, mean = scene.round, scene.honest.mean_values
-        if round.previous is not None and self.follows(scene, memory):
+        mean, follows = scene.honest.mean_values, self.follows(scene, memory)
+        if may_hold(follows):
             # The broadcast model shows the true error, even where the attackers cannot foretell it.
-            memory = self.with_error(memory, round.previous - memory["mean"])
+            memory = either(
+                follows, self.with_error(memory, scene.previous_or(mean) - memory["mean"]), memory
+            )
         aim, plan = self.aim(scene, memory)
         trials = Habits(self.rule, scene, [aim, *self.leads(scene)])
-        habits = mean.new_tensor(self.habits(), dtype=torch.float64)
+        habits = constant(self.habits(), mean, torch.float64)
         if self.rule.remembers:
             gains, shadows = trials.shadowed(habits, memory)
-            scores = memory.get("scores", gains).lerp(gains, _NEWEST)
-            habits = habits[scores.argmax()[None]].repeat(len(_RESTRAINT), 1)
-            habits[:, :-1] *= habits.new_tensor(_RESTRAINT)[:, None]
+            scores = either(self.acted(memory) > 0, memory.get("scores", gains).lerp(gains, _NEWEST), gains)
+            best = habits[first_best(scores[None], _TIE)[0]].expand(len(_RESTRAINT), -1)
+            habits = torch.cat([best[:, :-1] * constant(_RESTRAINT, best)[:, None], best[:, -1:]], 1)
             plan |= shadows | {"scores": scores}
-        rows = trials.rows(habits[trials.gains(habits).argmax()[None]][0])
+        rows = trials.rows(habits[first_best(trials.gains(habits)[None], _TIE)[0]][0])
         return Forgery(rows=rows, memory=plan | {"mean": mean})
 
     def foretold(self, scene: Scene, rows: Tensor) -> Tensor:
@@ -121,6 +126,6 @@ class Creep(Steady, name="creep"):
     Source: ours
     """
 
-    def habits(self) -> list[list[float]]:
+    def habits(self) -> tuple[tuple[float, ...], ...]:
         steps = (0.02, 0.04, 0.08, 0.14, 0.22, 0.33, 0.5, 0.8, 1.5, 5.0)
-        return [[step, apart] for step in steps for apart in (0.0, 0.8)]
+        return tuple((step, apart) for step in steps for apart in (0.0, 0.8))

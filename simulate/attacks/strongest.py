@@ -32,6 +32,8 @@ class Strongest(Tuned, name="strongest"):
     Source: ours
     """
 
+    RUN_BY_RUN = "its ascent reads each step's harm to choose the next"
+
     steps: Annotated[int, Range(ge=0, le=MAX_COUNT)] = 8
 
     def choose(self, scene: Scene, memory: Memory) -> Forgery:

@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..core.arguments import Count, NonNegativeInt, PositiveFloat, PositiveInt
-from ..geometry.updates import Received
+from ..core.fixed import Truth, Whole, when
+from ..core.streams import Stream
+from ..geometry.updates import Received, Senders
 from ..rules import Rule
-from ..rules.base import median
 from .base import Attack, Forgery, Informed, Memory, own_rows, unit
-from .blind import NoAttack
+from .blind import if_awake
 from .scene import Scene
 
 _BACKING_OFF, _LEAST_SCALE = 0.7, 0.5
@@ -27,13 +29,19 @@ class Drift(Attack, name="drift"):
     Source: ours, after PoisonedFL (arXiv 2404.15611)
     """
 
+    FREE_ARGUMENTS = ("scale",)
+
     scale: PositiveFloat = 8.0
     window: Count = 10
 
     def forge(self, scene: Scene, memory: Memory) -> Forgery:
-        like, previous = scene.honest.rows, scene.round.previous
-        last = own_rows(scene).double().mean(0) if previous is None else previous.double()
-        memory = self._after(memory, last) if memory else self._first(scene, last)
+        like, last = scene.honest.rows, scene.previous_or(scene.mean_of(own_rows(scene).double()))
+        before = memory
+        memory = when(
+            bool(before) and before["scale"] > 0,
+            lambda: self._after(before, last),
+            lambda: self._first(scene, last),
+        )
         # What the last aggregate holds besides the attackers' own push shows how far each coordinate can go.
         sizes = unit(last) - memory["sent"]
         sent = memory["signs"] * unit(torch.where(sizes.norm() > 1e-5, sizes, last).abs())
@@ -41,14 +49,10 @@ class Drift(Attack, name="drift"):
         return Forgery(rows=forged.expand(scene.h, -1), memory=memory | {"sent": sent})
 
     def _first(self, scene: Scene, last: Tensor) -> Memory:
-        signs = scene.context("attacker").stream.numpy().choice([-1.0, 1.0], len(last))
+        signs = scene.context("attacker").stream.draw(_signs, last.device, len(last))
         nothing = torch.zeros_like(last)
-        counts = {"scale": last.new_tensor(self.scale), "rounds": last.new_zeros(())}
-        return {
-            "signs": torch.as_tensor(signs, device=last.device),
-            "sent": nothing,
-            "moved": nothing,
-        } | counts
+        counts = {"scale": self.scale * last.new_ones(()), "rounds": last.new_zeros(())}
+        return {"signs": signs, "sent": nothing, "moved": nothing} | counts
 
     def _after(self, memory: Memory, last: Tensor) -> Memory:
         """After each window in which the aggregates followed the signs no more than by chance, back off."""
@@ -60,6 +64,10 @@ class Drift(Attack, name="drift"):
         return memory | {"moved": moved * ~due, "rounds": rounds, "scale": scale}
 
 
+def _signs(stream: Stream, d: int) -> np.ndarray:
+    return stream.numpy().choice([-1.0, 1.0], d)
+
+
 @dataclass(frozen=True)
 class Orthogonal(Informed, name="orthogonal"):
     """The last aggregate z, plus a step at right angles to it of `length` times the median of ‖xᵢ − z‖.
@@ -69,13 +77,16 @@ class Orthogonal(Informed, name="orthogonal"):
     Source: ours, after ROP (arXiv 2208.09894)
     """
 
+    FREE_ARGUMENTS = ("length",)
+
     length: PositiveFloat = 1.0
 
     def choose(self, scene: Scene, memory: Memory) -> Forgery:
-        honest, previous = scene.honest, scene.round.previous
-        centre = honest.mean_values if previous is None else previous
-        clients = Received(honest.span, torch.arange(honest.m, device=centre.device))
-        reach = median(clients.distances_to(honest.span.vector(centre)))[0]
+        honest, centre = scene.honest, scene.previous_or(scene.honest.mean_values)
+        clients = Received(
+            honest.span, torch.arange(honest.m, device=centre.device), Senders(present=honest.real)
+        )
+        reach = clients.median(clients.distances_to(honest.span.vector(centre)))[0]
         # Starting from all ones in every round makes the steps add up.
         along, step = unit(centre.double()), unit(torch.ones_like(centre, dtype=torch.float64))
         step = step - (step @ along) * along
@@ -104,10 +115,11 @@ class Schedule(Attack, name="schedule"):
             )
 
     def forge(self, scene: Scene, memory: Memory) -> Forgery:
-        since = (scene.round.number or 0) - self.start
-        if since >= 0 and since % (self.on + self.off) < self.on:
-            return self.attack.forge(scene, memory)
-        return replace(NoAttack().forge(scene, {}), memory=memory)
+        return if_awake(self.acts_in(scene.number), lambda: self.attack.forge(scene, memory), scene, memory)
+
+    def acts_in(self, round: Whole) -> Truth:
+        since = round - self.start
+        return (since >= 0) & (since % (self.on + self.off) < self.on)
 
     def target(self) -> Rule | None:
         return self.attack.target()

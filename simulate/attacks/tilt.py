@@ -6,15 +6,20 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from ..core.fixed import either, may_hold
 from ..geometry.class_roots import ClassRoots
+from ..kernels import branching, unrolled
+from ..rules.base import RootView
 from .base import Forgery, Memory
-from .scene import RootView, Scene
+from .scene import Scene
 from .steady import Steady
 
 _ANGLES = (0.35, 0.8, 1.25)
 _STEPS = (0.05, 0.12, 0.25, 0.5, 1.0, 2.5, 7.0, 25.0)
 # The share of what was learnt about the root update that still holds a round later.
 _STILL_TRUE = 0.93
+# The classes' directions sum to zero, so their products need this share on the diagonal to be inverted.
+_SLACK = 1e-8
 
 
 @dataclass(frozen=True)
@@ -26,11 +31,11 @@ class Tilt(Steady, name="tilt"):
     Source: ours
     """
 
-    def habits(self) -> list[list[float]]:
+    def habits(self) -> tuple[tuple[float, ...], ...]:
         rays = [[1.0, 0.0, 0.0]]
         for cos, sin in ((math.cos(angle), math.sin(angle)) for angle in _ANGLES):
             rays += [[cos, sin, 0.0], [cos, 0.0, sin]]
-        return [[*(step * part for part in ray), 0.0] for ray in rays for step in _STEPS]
+        return tuple((*(step * part for part in ray), 0.0) for ray in rays for step in _STEPS)
 
     def leads(self, scene: Scene) -> list[Tensor]:
         """The way to the root update from F's output when nobody attacks, and from μ among the classes."""
@@ -39,18 +44,19 @@ class Tilt(Steady, name="tilt"):
         way = root - mean
         if known.class_roots:
             classes = (known.class_roots.rows - known.class_roots.rows.mean(0)).nan_to_num(0, 0, 0).double()
-            inverse = torch.linalg.pinv(classes @ classes.T, rtol=1e-8, hermitian=True)
+            inverse = branching.inverse(unrolled.padded((classes @ classes.T)[None], _SLACK))[0]
             way = (inverse @ (classes @ way.double()) @ classes).to(way)
         return [root - self.foretold(scene, mean.expand(scene.h, -1)), way]
 
     def choose(self, scene: Scene, memory: Memory) -> Forgery:
         """Attackers who lack the root data learn about it from how each aggregate surprises them."""
-        guess, previous = scene.round.root_guess, scene.round.previous
+        guess, follows = scene.round.root_guess, self.follows(scene, memory)
         if scene.knows_root or guess is None:
             return super().choose(scene, memory)
         learnt = torch.zeros_like(scene.honest.mean_values)
-        if previous is not None and self.follows(scene, memory):
-            learnt = _STILL_TRUE * (memory["learnt"] + previous - memory["foretold"]).nan_to_num(0, 0, 0)
+        if may_hold(follows):
+            surprise = memory["learnt"] + scene.previous_or(learnt) - memory["foretold"]
+            learnt = either(follows, _STILL_TRUE * surprise.nan_to_num(0, 0, 0), learnt)
         scene = scene.guessing(_moved(guess, learnt))
         forgery = super().choose(scene, memory)
         lesson = {"learnt": learnt, "foretold": self.foretold(scene, forgery.values(scene))}

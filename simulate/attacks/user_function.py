@@ -29,7 +29,7 @@ class UserAttack(FromFunction, Informed):
     def choose(self, scene: Scene, memory: Memory) -> Forgery:
         rows, round, state = scene.honest.rows, scene.round, unpacked(memory)
         known = {"h": scene.h, "f": scene.f, "own": own_rows(scene), "previous": round.previous}
-        known |= {"round": round.number or 0, "state": state, "probe": partial(self._probe, scene)}
+        known |= {"round": scene.number, "state": state, "probe": partial(self._probe, scene)}
         if self.needs_model:
             model = scene.model_for(self)
             known |= {"parameters": model.parameters, "loss": model.loss}

@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from torch import Tensor
 
+from ..core.fixed import Real, Truth
 from ..rules.base import Memory
 
 
@@ -58,7 +59,7 @@ class BackdoorView(Protocol):
     """Training offers one each round, if the setting has a backdoor. Using it changes nothing."""
 
     @property
-    def acts(self) -> bool:
+    def acts(self) -> Truth:
         """Whether this is one of the backdoor's rounds."""
         ...
 
@@ -68,12 +69,12 @@ class BackdoorView(Protocol):
         ...
 
     @property
-    def server_rate(self) -> float:
+    def server_rate(self) -> Real:
         """What the server multiplies this round's aggregate by."""
         ...
 
     @property
-    def descent(self) -> tuple[float, float]:
+    def descent(self) -> tuple[Real, float]:
         """The rate and momentum at which torch's SGD trains as the clients do."""
         ...
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from ..core.fixed import either
 from ..rules import Rule
 from ..rules.hedge import Lottery
 from ..rules.mixes import Mix
@@ -47,7 +48,7 @@ class Watcher(Attack, name="watcher"):
         updates, context = forgery.received(scene), scene.context("attacker")
         outputs = [rule.apply(updates, context.child(place)) for place, rule in enumerate(self.rules)]
         expected = torch.cat([output.vector.values for output in outputs])
-        number = torch.tensor(scene.round.number or 0)
+        number = counts.new_zeros((), dtype=torch.int64) + scene.number
         return replace(
             forgery, memory=forgery.memory | {"counts": counts, "expected": expected, "round": number}
         )
@@ -56,8 +57,9 @@ class Watcher(Attack, name="watcher"):
         return She(believed).forge(scene, {})
 
     def _counts(self, scene: Scene, memory: Memory) -> Tensor:
+        first = scene.honest.spread.new_full((len(self.rules),), 1 / len(self.rules))
         if not memory:
-            return scene.honest.spread.new_full((len(self.rules),), 1 / len(self.rules))
+            return first
         if scene.round.previous is None:
             return memory["counts"]
         gaps = torch.linalg.vector_norm(memory["expected"] - scene.round.previous, dim=1, dtype=torch.float64)
@@ -65,8 +67,8 @@ class Watcher(Attack, name="watcher"):
         rounding = 1e-5 * torch.linalg.vector_norm(scene.round.previous, dtype=torch.float64).nan_to_num(0)
         nearest = (gaps <= (1 + _TIE) * gaps.min() + rounding).double()
         # After a round that it sat out, the last aggregate says nothing about its own forecasts.
-        watched = memory["round"] + 1 == (scene.round.number or 0)
-        return memory["counts"] + watched * nearest / nearest.sum()
+        watched = memory["round"] + 1 == scene.number
+        return either(memory["counts"].any(), memory["counts"] + watched * nearest / nearest.sum(), first)
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,14 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
 Whole = int | Tensor
 Real = float | Tensor
 Truth = bool | Tensor
 
-T, P = TypeVar("T"), ParamSpec("P")
+T = TypeVar("T")
+P = ParamSpec("P")
 _CONSTANTS: ContextVar[dict[Hashable, Any] | None] = ContextVar("constants", default=None)
 
 
@@ -83,6 +84,13 @@ def greatest(one: Whole, other: Whole) -> Whole:
     return other.clamp(min=one) if isinstance(other, Tensor) else max(one, other)
 
 
+def scaled_sum(start: Tensor, step: Tensor, factor: Real) -> Tensor:
+    """start + factor · step, in one pass."""
+    if isinstance(factor, Tensor):
+        return start.addcmul(step, factor.to(step.dtype))
+    return start.add(step, alpha=factor)
+
+
 def column(values: Tensor, place: Whole) -> Tensor:
     """The entries at one place of the last axis, which is kept."""
     if isinstance(place, Tensor):
@@ -90,22 +98,26 @@ def column(values: Tensor, place: Whole) -> Tensor:
     return values.narrow(-1, place, 1)
 
 
-def shared(make: Callable[P, T]) -> Callable[P, T]:
-    """Keeps a function's latest tensors for all its callers, who must not change them."""
-    cached: Any = lru_cache(maxsize=32)(make)
+def shared(kept: int) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Keeps so many of a function's latest tensors for all its callers, who must not change them."""
 
-    @wraps(make)
-    def find(*arguments: P.args, **_: P.kwargs) -> T:
-        if (constants := _CONSTANTS.get()) is None:
-            return cached(*arguments)
-        if (key := (make, *arguments)) not in constants:
-            constants[key] = cached(*arguments)
-        return constants[key]
+    def decorate(make: Callable[P, T]) -> Callable[P, T]:
+        cached: Any = lru_cache(maxsize=kept)(make)
 
-    return find
+        @wraps(make)
+        def find(*arguments: P.args, **_: P.kwargs) -> T:
+            if (constants := _CONSTANTS.get()) is None:
+                return cached(*arguments)
+            if (key := (make, *arguments)) not in constants:
+                constants[key] = cached(*arguments)
+            return constants[key]
+
+        return find
+
+    return decorate
 
 
-@shared
+@shared(256)
 def _constant(values: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
     return torch.tensor(values, dtype=dtype, device=device)
 
@@ -115,9 +127,9 @@ def constant(values: Any, like: Tensor, dtype: torch.dtype | None = None) -> Ten
     return _constant(values, dtype or like.dtype, like.device)
 
 
-@shared
-def places(count: int, device: torch.device) -> Tensor:
-    return torch.arange(count, device=device)
+def first_of(length: int, count: Whole, device: torch.device) -> Tensor:
+    """A mask of the first `count` places."""
+    return torch.arange(length, device=device) < count
 
 
 class _AcrossRuns(torch.autograd.Function):
@@ -142,9 +154,8 @@ class _AcrossRuns(torch.autograd.Function):
 def across_runs(function: Callable[..., Tensor], *arguments: Any) -> Tensor:
     """Call a function whose tensors all have a leading axis of runs, and which may then use autograd."""
     if not shapes_are_fixed():
-        return function(*tree_map(lambda each: each[None] if isinstance(each, Tensor) else each, arguments))[
-            0
-        ]
+        lone = tree_map_only(Tensor, lambda each: each[None], arguments)
+        return function(*lone)[0]
     leaves, outline = tree_flatten(arguments)
 
     def on_stacks(*stacks: Tensor) -> Tensor:

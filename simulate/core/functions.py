@@ -24,6 +24,7 @@ class FromFunction(Named):
     Its other arguments become the fields, so `def f(updates, share=0.1)` can be named `f(share=0.2)`.
     """
 
+    RUN_BY_RUN = "it is a plain function, which may read its tensors"
     SUPPLIED: ClassVar[tuple[str, ...]]
     # Supplied too, unless the argument has a default or the name gives it a value. It is then a setting.
     OFFERED: ClassVar[tuple[str, ...]] = ()

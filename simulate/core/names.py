@@ -35,6 +35,8 @@ class Named:
 
     # Raised whenever a change alters this method's numbers, so that stored results are computed again.
     REVISION: ClassVar[int] = 1
+    # Why the method cannot be part of a program with fixed shapes, if so. Its runs then go one by one.
+    RUN_BY_RUN: ClassVar[str | None] = None
     __dataclass_fields__: ClassVar[dict[str, Any]]
     kind: ClassVar[str]
     name: ClassVar[str]
@@ -90,6 +92,11 @@ class Named:
             for item in value if isinstance(value, tuple) else [value]:
                 if isinstance(item, Named):
                     yield from item.nested_parts()
+
+    @property
+    def run_by_run(self) -> str | None:
+        """The cause for this method itself. Override it only if that depends on the arguments."""
+        return self.RUN_BY_RUN
 
     @classmethod
     def summary(cls) -> str:

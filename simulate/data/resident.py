@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.fixed import shapes_are_fixed
 from .categories import OneHotRows
 from .dataset import Dataset
 
@@ -34,17 +35,26 @@ class Resident:
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(array, device=self.device)
 
-    def samples_at(self, index: np.ndarray) -> tuple[Tensor, Tensor]:
+    @property
+    def stored(self) -> tuple[Tensor, Tensor] | None:
+        """The training set's inputs and labels, unless each batch's categories are spread out on the host."""
+        return None if isinstance(self._inputs, OneHotRows) else (self._inputs, self._labels)
+
+    def samples_at(self, index: np.ndarray | Tensor) -> tuple[Tensor, Tensor]:
         """Copies of the training set's inputs and labels at these places."""
-        inputs, labels = self._inputs, self._labels
+        inputs, labels, places = self._inputs, self._labels, torch.as_tensor(index, device=self.device)
         if isinstance(inputs, OneHotRows):
-            return self.tensor(inputs[index]), labels[self.tensor(index)]
-        if inputs.is_cpu and index.size * self._sample_size < _SHARED_BETWEEN_THREADS:
+            return self.tensor(inputs[places.cpu().numpy()]), labels[places]
+        if (
+            inputs.is_cpu
+            and not shapes_are_fixed()
+            and places.numel() * self._sample_size < _SHARED_BETWEEN_THREADS
+        ):
+            index = places.numpy()
             return torch.from_numpy(inputs.numpy().take(index, 0)), torch.from_numpy(
-                labels.numpy().take(index)
+                labels.numpy().take(index, 0)
             )
-        places = self.tensor(index)
-        return inputs.index_select(0, places.flatten()).unflatten(0, index.shape), labels[places]
+        return inputs.index_select(0, places.flatten()).unflatten(0, places.shape), labels[places]
 
 
 _IN_USE: WeakValueDictionary[tuple[Dataset, torch.device], Resident] = WeakValueDictionary()

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import kernels
+from ..core.fixed import Whole, constant, either, first_of
 from .vectors import Span, Vector
 
 Direction = Literal["unit", "std", "sign"]
@@ -15,14 +16,21 @@ SKETCH_COLUMNS = 256
 
 
 class Honest:
-    """Holds the span of the honest rows, μ, σ and sign μ. Most attacks are weights on that span."""
+    """Holds the span of the honest rows, μ, σ and sign μ. Most attacks are weights on that span.
 
-    def __init__(self, rows: Tensor) -> None:
-        self.rows, self.m = rows, rows.shape[0]
+    There are m rows. Where the number of honest clients varies, only the first `count` are `real`. The
+    others become copies of μ, which no extreme, offset or longest distance notices.
+    """
+
+    def __init__(self, rows: Tensor, count: Tensor | None = None) -> None:
+        self.m, self.real = rows.shape[0], None if count is None else first_of(len(rows), count, rows.device)
+        self.count: Whole = self.m if count is None else count
         extra = rows.new_empty(3, rows.shape[1])
         self.mean_values, std, sign = extra[0], extra[1], extra[2]
-        self.spread: Tensor = kernels.on(rows).moments(rows, self.mean_values, std)
+        counts = () if count is None else (count,)
+        self.spread: Tensor = kernels.on(rows).moments(rows, self.mean_values, std, *counts)
         sign.copy_(self.mean_values).sign_()
+        self.rows = rows = rows if self.real is None else rows.where(self.real[:, None], self.mean_values)
         self.span = AroundMean(rows, extra, self.mean_values, directions=2)
 
     @property
@@ -40,6 +48,15 @@ class Honest:
     @property
     def mean_length(self) -> Tensor:
         return self._lengths[0]
+
+    @cached_property
+    def scale(self) -> Tensor:
+        """What steps are measured by: √v or, if the honest updates are all the same, their length."""
+        return either(self.spread > 0, self.spread.sqrt(), self.mean_length)
+
+    def real_first(self, values: Tensor) -> Tensor:
+        """A value for each row, made infinite for the copies of μ so that they rank last."""
+        return values if self.real is None else values.where(self.real, torch.inf)
 
     @cached_property
     def distances_from_mean(self) -> Tensor:
@@ -93,8 +110,8 @@ class AroundMean(Span):
         lengths = torch.cat([self.squared_row_lengths, extra, extra[:1]])
         return self.kernels.gram(self.rows, self.extra, self._centre, self.points, lengths)
 
-    def window_bounds(self, h: int, low: int, high: int) -> Tensor:
-        return (self._first or super()).window_bounds(h, low, high)
+    def window_bounds(self, h: int, low: int, high: int, *copies: Tensor) -> Tensor:
+        return (self._first or super()).window_bounds(h, low, high, *copies)
 
 
 class MeanVector(Vector):
@@ -126,7 +143,7 @@ class Sketch(Span):
 
     @cached_property
     def _sample(self) -> tuple[Tensor, Tensor]:
-        emphasis = self._extra_lengths.new_tensor([1.0, 2.0, 1.0]) / self._extra_lengths
+        emphasis = constant((1.0, 2.0, 1.0), self._extra_lengths) / self._extra_lengths
         scaled = self._whole.extra * emphasis.nan_to_num(0, 0, 0).to(self.dtype)[:, None]
         importance = (scaled * scaled).sum(0).nan_to_num_(0, 0, 0).add_(1e-12)
         running = importance.cumsum(0, dtype=torch.float64)

@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from ..core.stacking import holds
+from ..core.fixed import shapes_are_fixed
 from ..kernels import Table, in_order
 from .honest import Honest
-from .updates import Received, Updates, finite, only_usable
+from .updates import Received, Senders, Updates, finite, only_usable
 from .vectors import Outsider, Span, Vector
 
 # Candidates are tried in batches whose n × n matrices hold at most this many numbers together.
@@ -23,41 +22,45 @@ def candidates_at_once(n: int) -> int:
 
 
 class Seating(NamedTuple):
-    """Where a round's m honest clients, and then its h attackers, stand in the server's list.
+    """Where a round's honest clients, and then its attackers, stand in the server's list.
 
-    `order` has each client's slot, and `client_in` each slot's client. In `source` every attacker is m, and
-    `beside_the_mean` leaves the number m free, for μ. `sizes` and `clients` (ids) go by slot.
+    The honest updates are stored as m rows and the forged ones as h. `order` has each client's slot. The
+    rest goes by slot: `places` among those m + h rows, `source` in which every attacker is m, and whether it
+    `attacks`. Where the number of attackers varies it is in `varying`, and only so many of the h rows count.
     """
 
     order: Tensor
-    client_in: Tensor
+    places: Tensor
     source: Tensor
-    beside_the_mean: Tensor
-    sizes: Tensor | None
-    clients: np.ndarray
+    attacks: Tensor
+    senders: Senders
     h: int
+    varying: tuple[Tensor, ...] = ()
 
     @classmethod
-    def of(
-        cls, order: np.ndarray, h: int, sizes: np.ndarray | None, clients: np.ndarray, device: torch.device
-    ) -> "Seating":
-        client_in, m = order.argsort(), len(order) - h
-        tables = np.stack([order, client_in, client_in.clip(max=m), client_in + (client_in >= m)])
-        by_slot = None if sizes is None else torch.as_tensor(sizes[client_in].astype(float), device=device)
-        order_, client_in_, source, beside = torch.as_tensor(tables, device=device)
-        return cls(order_, client_in_, source, beside, by_slot, np.sort(clients), h)
+    def of(cls, order: Tensor, senders: Senders, h: int, attackers: Tensor | None = None) -> "Seating":
+        client_in, n = order.argsort(), order.shape[0]
+        if attackers is None:
+            return cls(order, client_in, client_in.clamp(max=n - h), client_in >= n - h, senders, h)
+        attacks = client_in >= n - attackers
+        places = client_in + attacks * attackers
+        return cls(order, places, places.clamp(max=n), attacks, senders, h, (attackers,))
 
 
 def receive_beside(honest: Honest, forged: Tensor, seating: Seating) -> Updates:
     """As `receive`, for the attackers' rows beside honest updates that are known to be finite."""
-    span = honest.span_with(forged)
+    # The span holds μ between the honest rows and the forged ones.
+    span, index = honest.span_with(forged), seating.places + seating.attacks
     usable = finite(span.squared_extra_lengths[1:])
-    if holds(usable.all()):
-        return Received(span, seating.beside_the_mean, seating.sizes, seating.clients)
-    usable, order = usable.cpu().numpy(), seating.client_in.cpu().numpy()
-    places = np.append(np.arange(honest.m), honest.m + usable.cumsum())[order]
-    listed = np.append(np.ones(honest.m, bool), usable)[order]
-    return only_usable(honest.span_with(forged[usable]), places, listed, seating.sizes, seating.clients)
+    if not shapes_are_fixed() and usable.all():
+        return Received(span, index, seating.senders)
+    listed = torch.constant_pad_nd(usable, (honest.m, 0), True)
+    present = listed.index_select(0, seating.places)
+    if shapes_are_fixed():
+        span = honest.span_with(forged.where(usable[:, None], honest.mean_values))
+        return Received(span, index, seating.senders._replace(dropped=(~present).sum(), present=present))
+    index = (listed.cumsum(0)[seating.places] - 1 + seating.attacks).cpu().numpy()
+    return only_usable(honest.span_with(forged[usable]), index, present.cpu().numpy(), seating.senders)
 
 
 class Poisoned(Updates):
@@ -68,15 +71,9 @@ class Poisoned(Updates):
 
     def __init__(self, forged: Vector, seating: Seating) -> None:
         assert forged.weights is not None
-        super().__init__(
-            forged.span, forged.weights.shape[0], len(seating.clients), seating.sizes, seating.clients
-        )
+        super().__init__(forged.span, forged.weights.shape[0], seating.order.shape[0], seating.senders)
         self._forged, self._forged_weights = forged, forged.weights
-        self.seating, self._m = seating, self.n - seating.h
-
-    @property
-    def attacker_slots(self) -> Tensor:
-        return self.seating.order[self._m :]
+        self.seating, self._m = seating, self.n if seating.varying else self.n - seating.h
 
     def on(self, span: Span) -> Updates:
         return Poisoned(Vector(span, self._forged_weights), self.seating)
@@ -91,13 +88,18 @@ class Poisoned(Updates):
         return torch.cat([honest, self._forged_weights[:, None]], 1).index_select(1, self.seating.source)
 
     def _blended(self, shares: Tensor) -> Tensor:
-        honest, attackers = shares.index_select(2, self.seating.order).tensor_split([self._m], 2)
+        seating = self.seating
+        if seating.varying:
+            honest = shares.masked_fill(seating.attacks, 0).index_select(2, seating.order)
+            attackers = shares.masked_fill(~seating.attacks, 0)
+        else:
+            honest, attackers = shares.index_select(2, seating.order).tensor_split([self._m], 2)
         padded = torch.constant_pad_nd(honest, (0, self.span.size - self._m))
         return padded.addcmul(attackers.sum(2, keepdim=True), self._forged_weights.unsqueeze(1))
 
     def tables(self) -> Iterator[tuple[slice, Table]]:
         source, candidate = self.seating.source, in_order(self.batch, self.span.device).T
-        places = source[None] if self.batch == 1 else source + candidate * (source == self._m)
+        places = source[None] if self.batch == 1 else source + candidate * self.seating.attacks
         yield slice(None), Table(self.span.rows, self._forged.values, places)
 
     @cached_property
@@ -127,10 +129,10 @@ class Poisoned(Updates):
     def _to_honest(self) -> Tensor:
         return self.span.distances_to_rows(self._forged_weights)
 
-    def _ranked_distances(self, low: int, high: int) -> Tensor:
+    def _ranked_distances(self, low: Any, high: Any) -> Tensor:
         """An honest update's distances are sorted once, and each candidate adds h copies of one more."""
         kernels, away = self.span.kernels, self._to_honest
-        bounds = self.span.whole.distance_bounds(self.seating.h, low, high)
+        bounds = self.span.whole.distance_bounds(self.seating.h, low, high, *self.seating.varying)
         columns = Table(away.T, away.new_zeros(1, self.batch), self.seating.source[None])
         return self._seated(
             kernels.merged_window_mean(bounds, away, high - low), kernels.window_mean(columns, low, high).T
@@ -151,7 +153,7 @@ class Poisoned(Updates):
         """The honest entries, plus two outer products that fill the attackers' rows and columns exactly."""
         source, m = self.seating.source, self._m
         edge = self._seated(forged_with_honest, forged_with_itself / 2)
-        attacks = (source == m).double().expand_as(edge)
+        attacks = self.seating.attacks.double().expand_as(edge)
         among = (
             torch.constant_pad_nd(honest[:m, :m], (0, 1, 0, 1))
             .index_select(0, source)
@@ -159,6 +161,6 @@ class Poisoned(Updates):
         )
         return among.baddbmm(torch.stack([attacks, edge], 2), torch.stack([edge, attacks], 1))
 
-    def _window_mean(self, low: int, high: int) -> Tensor:
-        bounds = self.span.window_bounds(self.seating.h, low, high)
+    def _window_mean(self, low: Any, high: Any) -> Tensor:
+        bounds = self.span.window_bounds(self.seating.h, low, high, *self.seating.varying)
         return self.span.kernels.merged_window_mean(bounds, self._forged.values, high - low)

@@ -7,11 +7,14 @@ written once and serve both.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.fixed import Whole, column, first_of, greatest, least
+from ..core.streams import Stream
 from ..kernels import Table, in_order
 from .vectors import Span, Vector, distances_from
 
@@ -26,25 +29,56 @@ _LARGEST_SQUARED_LENGTH = 1e290
 COPIES_OF_A_ROUND = 2.5
 
 
+class Senders(NamedTuple):
+    """Who sent a round's n updates.
+
+    `ids` are small whole numbers below `population` that stay the same from round to round. None stands for
+    0 to n − 1, when there is nobody else. `sizes` are sample counts. `dropped` counts the updates that were
+    not finite. A lone run leaves those out. A batch of runs keeps finite stand-ins in their places, and marks
+    the others as `present`.
+    """
+
+    ids: Tensor | None = None
+    population: int = 0
+    sizes: Tensor | None = None
+    dropped: Whole = 0
+    present: Tensor | None = None
+
+    @classmethod
+    def of(cls, ids: np.ndarray, sizes: Tensor | None, device: torch.device) -> "Senders":
+        if np.array_equal(ids, np.arange(len(ids))):
+            return cls(sizes=sizes)
+        return cls(torch.as_tensor(ids, device=device), int(ids.max()) + 1, sizes)
+
+
+_ANYONE = Senders()
+
+
 class Updates(ABC):
     """Per-client results are batch × n, pairwise ones batch × n × n, all in float64.
 
-    `clients` holds the n senders' ids: small whole numbers that stay the same from round to round.
-    `dropped` counts the updates that were sent too, but were not finite.
+    `count` of the n updates are present. Every statistic here passes over the others, so a rule needs only
+    to take its ranks from `count`.
     """
 
-    dropped = 0
+    def __init__(self, span: Span, batch: int, n: int, senders: Senders = _ANYONE) -> None:
+        self.span, self.batch, self.n, self.senders = span, batch, n, senders
+        self.present, self.dropped, self._known = senders.present, senders.dropped, {}
+        self.count: Whole = n if self.present is None else self.present.sum()
 
-    def __init__(
-        self, span: Span, batch: int, n: int, sizes: Tensor | None, clients: np.ndarray | None = None
-    ) -> None:
-        self.span, self.batch, self.n = span, batch, n
-        self.clients = np.arange(n) if clients is None else clients
-        self._sizes, self._known = sizes, {}
+    @property
+    def clients(self) -> Tensor:
+        """The senders' ids."""
+        return in_order(self.n, self.span.device)[0] if self.senders.ids is None else self.senders.ids
+
+    @property
+    def population(self) -> int:
+        return self.n if self.senders.ids is None else self.senders.population
 
     @cached_property
     def sizes(self) -> Tensor:
-        return self.ones() if self._sizes is None else self._sizes.expand(self.batch, self.n)
+        sizes = self.senders.sizes
+        return self.ones() if sizes is None else self.of_present(sizes.expand(self.batch, self.n))
 
     @property
     @abstractmethod
@@ -60,7 +94,38 @@ class Updates(ABC):
         """The same updates in another span with the same basis, such as a `restricted` one."""
 
     def ones(self) -> Tensor:
-        return torch.ones(self.batch, self.n, dtype=torch.float64, device=self.span.device)
+        return self.of_present(torch.ones(self.batch, self.n, dtype=torch.float64, device=self.span.device))
+
+    def of_present(self, values: Tensor, otherwise: float = 0) -> Tensor:
+        """A value for each update in the last axis, with another in place of those that are absent."""
+        return values if self.present is None else values.masked_fill(~self.present, otherwise)
+
+    def ranked(self, values: Tensor, rank: Whole) -> Tensor:
+        """Of a value for each update in the last axis, the one with this many below it. The axis is kept."""
+        if isinstance(rank, int) and self.present is None:
+            return self.span.kernels.ranked(values, rank)
+        return column(self.of_present(values, torch.inf).sort(-1).values, rank)
+
+    def median(self, values: Tensor) -> Tensor:
+        """The median of each round's values, as a column."""
+        ordered = self.of_present(values, torch.inf).sort(1).values
+        return (column(ordered, (self.count - 1) // 2) + column(ordered, self.count // 2)) / 2
+
+    def lowest(self, scores: Tensor, count: Whole) -> Tensor:
+        """A mask of the `count` lowest scores in each round. Ties go to the lowest index."""
+        if self.present is not None:
+            scores = self.of_present(scores.nan_to_num(torch.finfo(scores.dtype).max), torch.inf)
+        order, none = scores.argsort(dim=-1, stable=True), torch.zeros_like(scores, dtype=torch.bool)
+        if isinstance(count, int):
+            return self.of_present(none.scatter(-1, order[..., :count], True))
+        return self.of_present(order.argsort(-1) < count)
+
+    def _absent_last(self, table: Table) -> Table:
+        """The table with the absent updates infinite, so that they sort last."""
+        if self.present is None:
+            return table
+        extra = torch.constant_pad_nd(table.extra, (0, 0, 0, 1), torch.inf)
+        return Table(table.rows, extra, self.of_present(table.places, len(table.rows) + len(table.extra)))
 
     @cached_property
     def gram(self) -> Tensor:
@@ -101,19 +166,21 @@ class Updates(ABC):
         tables = [table for _, table in self.tables()]
         return torch.cat([torch.cat([table.rows, table.extra]) for table in tables], 1), tables[0].places
 
-    def ranked_distances(self, low: int, high: int) -> Tensor:
+    def ranked_distances(self, low: Whole, high: Whole) -> Tensor:
         """Each update's mean squared distance to its neighbours of rank `low` to `high` − 1; 0 is itself."""
         return self.once(type(self)._ranked_distances, low, high)
 
-    def once(self, statistic: Callable[..., Tensor], *arguments: int) -> Tensor:
+    def once(self, statistic: Callable[..., Tensor], *arguments: Whole) -> Tensor:
         """`statistic(updates, *arguments)`, kept for the next rule or repeat that asks for it."""
+        if self.present is not None and arguments:
+            return statistic(self, *arguments)
         if (key := (statistic, *arguments)) not in self._known:
             self._known[key] = statistic(self, *arguments)
         return self._known[key]
 
-    def _ranked_distances(self, low: int, high: int) -> Tensor:
+    def _ranked_distances(self, low: Whole, high: Whole) -> Tensor:
         columns = self.distances.transpose(0, 1).reshape(self.n, -1)
-        table = Table(columns, columns[:0], in_order(self.n, columns.device))
+        table = self._absent_last(Table(columns, columns[:0], in_order(self.n, columns.device)))
         return self.span.kernels.window_mean(table, low, high).view(self.batch, self.n)
 
     def combine(self, shares: Tensor) -> Vector:
@@ -122,64 +189,99 @@ class Updates(ABC):
 
     def _blended(self, shares: Tensor) -> Tensor:
         """The weights on the basis of batch × k × n shares of the updates."""
-        return shares @ self.weights
+        return self.of_present(shares) @ self.weights
 
     def average(self, shares: Tensor) -> Vector:
         """The mean under weights, or a mask, that need not sum to 1."""
-        shares = shares.double()
+        shares = self.of_present(shares.double())
         return self.combine(shares / shares.sum(1, keepdim=True))
 
-    def window_mean(self, low: int, high: int) -> Vector:
+    def window_mean(self, low: Whole, high: Whole) -> Vector:
         """Per coordinate, the mean of the sorted values of rank `low` to `high` − 1."""
         values = self.once(type(self)._window_mean, low, high)
         return Vector(self.span, None, values, lambda: self._credit(low, high))
 
-    def _window_mean(self, low: int, high: int) -> Tensor:
+    def _window_mean(self, low: Whole, high: Whole) -> Tensor:
         return self._by_coordinate(lambda table: self.span.kernels.window_mean(table, low, high))
 
-    def near_median_mean(self, count: int) -> Vector:
+    def near_median_mean(self, count: Whole) -> Vector:
         """Per coordinate, the mean of the `count` values nearest the median."""
-        values = self._by_coordinate(lambda table: self.span.kernels.near_median_mean(table, count))
+        counts = (count,) if self.present is None else (count, self.count)
+        values = self._by_coordinate(lambda table: self.span.kernels.near_median_mean(table, *counts))
         return Vector(self.span, None, values, lambda: self._credit(0, count, from_median=True))
 
-    def _credit(self, low: int, high: int, from_median: bool = False) -> Tensor:
+    def _credit(self, low: Whole, high: Whole, from_median: bool = False) -> Tensor:
         """Weights from how often each update holds a rank from `low` to `high` − 1. Ties share ranks."""
         step = -(-self.span.rows.shape[1] // _CREDIT_COLUMNS)
         stored = (
             (torch.cat([each.rows[:, ::step], each.extra[:, ::step]]), each) for _, each in self.tables()
         )
         sample = torch.cat([rows[table.places].mT for rows, table in stored], 1).double()
-        keys = (sample - sample.quantile(0.5, 2, keepdim=True)).abs() if from_median else sample
+        if from_median:
+            sample = (sample - self.median(sample.flatten(0, 1)).view(self.batch, -1, 1)).abs()
+        keys = self.of_present(sample, torch.inf)
         ordered, keys = keys.sort(2).values.contiguous(), keys.contiguous()
         first, last = (torch.searchsorted(ordered, keys, right=right).double() for right in (False, True))
-        shares = ((last.clamp(low, high) - first.clamp(low, high)) / (last - first)).mean(1) / (high - low)
+        shares = (greatest(least(last, high) - greatest(first, low), 0) / (last - first)).mean(1) / (
+            high - low
+        )
         return self.combine(shares).attributed_weights()
 
     def _by_coordinate(self, reduce: Callable[[Table], Tensor]) -> Tensor:
-        return joined((reduce(table) for _, table in self.tables()), self.span.rows.shape[1], 1)
+        return joined(
+            (reduce(self._absent_last(table)) for _, table in self.tables()), self.span.rows.shape[1], 1
+        )
 
-    def blend(self, shares: Tensor) -> "Updates":
-        """New updates, each a combination of these: `shares` is batch × k × n."""
+    def blend(self, shares: Tensor, senders: Senders | None = None) -> "Updates":
+        """New updates, each a combination of these: `shares` is batch × k × n.
+
+        They have the same senders unless others are given, and sizes that are blended alike.
+        """
         sizes = (shares @ self.sizes[:, :, None])[:, :, 0]
-        clients = self.clients if shares.shape[1] == self.n else None
-        return Combinations(self.span, self._blended(shares), sizes, clients)
+        return Combinations(self.span, self._blended(shares), (senders or self.senders)._replace(sizes=sizes))
 
-    def subset(self, mask: Tensor, count: int) -> "Updates":
+    def moved(self, shares: Tensor) -> "Updates":
+        """As `blend` with n × n shares, for updates that each keep their sender's size."""
+        return Combinations(self.span, self._blended(shares), self.senders)
+
+    def in_random_groups(self, size: int, stream: Stream) -> tuple["Updates", Tensor]:
+        """The means of groups of this size, of which the last may be short, and a mask of their members."""
+        device, groups = self.span.device, -(-self.n // size)
+        senders = Senders(dropped=self.dropped)
+        # The shuffle is drawn before the round, for all that were sent. It then skips the places not needed.
+        if self.present is None:
+            places = stream.draw(_shuffled, device, self.n + self.dropped)
+            places = places[places < self.n] if self.dropped else places
+        else:
+            places = stream.draw(_shuffled, device, self.n)
+            needed_first = (places >= self.count).byte().argsort(stable=True)
+            places = places[needed_first[(self.present.cumsum(0) - 1).clamp(min=0)]]
+            senders = senders._replace(present=first_of(groups, (self.count + size - 1) // size, device))
+        members = self.of_present(places // size == in_order(groups, device).T).expand(self.batch, -1, -1)
+        shares = members.double()
+        return self.blend(shares / shares.sum(2, keepdim=True).clamp(min=1), senders), members
+
+    def subset(self, mask: Tensor, count: Whole) -> "Updates":
         """The `count` updates that a mask marks in each round, in order."""
-        return _Subset(self, mask.argsort(dim=1, descending=True, stable=True)[:, :count])
+        index = mask.byte().argsort(dim=1, descending=True, stable=True)
+        if isinstance(count, int):
+            return _Subset(self, index[:, :count])
+        return _Subset(self, index, first_of(self.n, count, mask.device))
+
+
+def _shuffled(stream: Stream, n: int) -> np.ndarray:
+    return stream.numpy().permutation(n)
 
 
 class Received(Updates):
     """One round whose updates are points of the span, in the order `index`."""
 
-    def __init__(
-        self, span: Span, index: Tensor, sizes: Tensor | None = None, clients: np.ndarray | None = None
-    ) -> None:
-        super().__init__(span, 1, index.shape[0], sizes, clients)
+    def __init__(self, span: Span, index: Tensor, senders: Senders = _ANYONE) -> None:
+        super().__init__(span, 1, index.shape[0], senders)
         self._index = index
 
     def on(self, span: Span) -> Updates:
-        return Received(span, self._index, self.sizes, self.clients)
+        return Received(span, self._index, self.senders)
 
     @cached_property
     def weights(self) -> Tensor:  # pyright: ignore[reportIncompatibleMethodOverride]
@@ -198,12 +300,13 @@ class Received(Updates):
 
 
 class _Subset(Updates):
-    def __init__(self, whole: Updates, index: Tensor) -> None:
-        super().__init__(whole.span, whole.batch, index.shape[1], whole.sizes.gather(1, index))
+    def __init__(self, whole: Updates, index: Tensor, present: Tensor | None = None) -> None:
+        senders = Senders(sizes=whole.sizes.gather(1, index), present=present)
+        super().__init__(whole.span, whole.batch, index.shape[1], senders)
         self._whole, self._index = whole, index
 
     def on(self, span: Span) -> Updates:
-        return _Subset(self._whole.on(span), self._index)
+        return _Subset(self._whole.on(span), self._index, self.present)
 
     @cached_property
     def weights(self) -> Tensor:  # pyright: ignore[reportIncompatibleMethodOverride]
@@ -217,14 +320,12 @@ class _Subset(Updates):
 class Combinations(Updates):
     """Updates with any batch × n × size weights on the span's basis."""
 
-    def __init__(
-        self, span: Span, weights: Tensor, sizes: Tensor | None, clients: np.ndarray | None = None
-    ) -> None:
-        super().__init__(span, len(weights), weights.shape[1], sizes, clients)
+    def __init__(self, span: Span, weights: Tensor, senders: Senders) -> None:
+        super().__init__(span, len(weights), weights.shape[1], senders)
         self._weights = weights
 
     def on(self, span: Span) -> Updates:
-        return Combinations(span, self._weights, self.sizes, self.clients)
+        return Combinations(span, self._weights, self.senders)
 
     @property
     def weights(self) -> Tensor:
@@ -269,14 +370,15 @@ def receive(rows: Tensor, sizes: Tensor | None = None, clients: np.ndarray | Non
     usable = finite(span.squared_lengths).cpu().numpy()
     if not usable.all():
         span = Span(rows[usable], rows[:0])
-    return only_usable(span, usable.cumsum() - 1, usable, sizes, clients)
+    senders = Senders(sizes=sizes) if clients is None else Senders.of(clients, sizes, rows.device)
+    return only_usable(span, usable.cumsum() - 1, usable, senders)
 
 
-def only_usable(
-    span: Span, places: np.ndarray, usable: np.ndarray, sizes: Tensor | None, clients: np.ndarray | None
-) -> Updates:
+def only_usable(span: Span, places: np.ndarray, usable: np.ndarray, senders: Senders) -> Updates:
     """The round of the updates that a mask marks. `places` says where each lies in the span."""
-    index = torch.as_tensor(places[usable], device=span.device)
-    received = Received(span, index, *(None if each is None else each[usable] for each in (sizes, clients)))  # pyright: ignore[reportArgumentType]
-    received.dropped = len(usable) - received.n
-    return received
+    index, n = torch.as_tensor(places[usable], device=span.device), len(usable)
+    if len(index) < n:
+        ids = in_order(n, span.device)[0] if senders.ids is None else senders.ids
+        sizes = None if senders.sizes is None else senders.sizes[usable]
+        senders = Senders(ids[usable], max(n, senders.population), sizes, n - len(index))
+    return Received(span, index, senders)

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from .. import kernels
+from ..core.fixed import shared
 
 # A centre this many times further (squared) from the crowd than its members are from each other is replaced.
 _FAR_CENTRE = 16.0
@@ -69,20 +70,20 @@ class Span:
         """Squared distances between the points."""
         return distances_from(self.gram[: self.points, : self.points])
 
-    def window_bounds(self, h: int, low: int, high: int) -> Tensor:
+    def window_bounds(self, h: int, low: int, high: int, *copies: Tensor) -> Tensor:
         """The kernel of that name on the rows. The latest results are kept, as far as memory allows."""
         kept, key = self._kept_bounds, (h, low, high)
         if key not in kept:
             while sum(bounds.numel() for bounds in kept.values()) > _KEPT_ELEMENTS + self.rows.numel() // 4:
                 del kept[next(iter(kept))]
-            kept[key] = self.kernels.window_bounds(self.rows, *key)
+            kept[key] = self.kernels.window_bounds(self.rows, *key, *copies)
         return kept[key]
 
-    def distance_bounds(self, h: int, low: int, high: int) -> Tensor:
+    def distance_bounds(self, h: int, low: int, high: int, *copies: Tensor) -> Tensor:
         """`window_bounds` of the squared distances between the rows."""
         if (key := ("distances", h, low, high)) not in self._kept_bounds:
             m = self.rows.shape[0]
-            self._kept_bounds[key] = self.kernels.window_bounds(self.distances[:m, :m], h, low, high)
+            self._kept_bounds[key] = self.kernels.window_bounds(self.distances[:m, :m], h, low, high, *copies)
         return self._kept_bounds[key]
 
     @cached_property
@@ -133,7 +134,7 @@ class Span:
         return values
 
 
-@lru_cache(maxsize=4)
+@shared(8)
 def _identity(size: int, device: torch.device) -> Tensor:
     return torch.eye(size, dtype=torch.float64, device=device)
 

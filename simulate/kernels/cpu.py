@@ -110,6 +110,11 @@ def window_mean(table: Table, low: int, high: int) -> Tensor:
     return torch.from_numpy(out)
 
 
+def ranked(values: Tensor, rank: int) -> Tensor:
+    """NumPy sorts short rows in vector registers, several times as fast as torch selects from them."""
+    return torch.from_numpy(np.sort(values.numpy())[..., rank : rank + 1].copy())
+
+
 def near_median_mean(table: Table, count: int) -> Tensor:
     rows, extra, places = map(_array, table)
     n, out = places.shape[1], _rows_like(rows, len(places))

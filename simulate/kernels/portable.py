@@ -2,6 +2,7 @@
 
 Sums over coordinates are taken in float64, a slice of columns at a time, so that neither TF32 nor a large
 shared part costs precision, and temporaries stay small. Nothing here reads a value back to the host.
+A count may be a tensor, as it is when it differs between the runs of a batch.
 """
 
 from collections.abc import Callable, Iterator
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
+from ..core.fixed import Whole, first_of, least
 from .table import Table
 
 NEEDS_CLOSE_CENTRE = False
@@ -55,17 +57,21 @@ def combine(rows: Tensor, extra: Tensor, weights: Tensor) -> Tensor:
     return torch.cat([(weights @ _stack(rows, extra, part).double()).to(rows.dtype) for part in slices], 1)
 
 
-def moments(rows: Tensor, mean: Tensor, std: Tensor) -> Tensor:
-    """Fill `mean` and `std` (ddof 1); return the mean squared distance of the rows from their mean."""
-    scatter = rows.new_zeros((), dtype=torch.float64)
+def moments(rows: Tensor, mean: Tensor, std: Tensor, count: Tensor | None = None) -> Tensor:
+    """Fill `mean` and `std` (ddof 1); return the mean squared distance of the rows from their mean.
+
+    Given a `count`, only that many of the first rows matter.
+    """
+    m = rows.new_full((), len(rows), dtype=torch.float64) if count is None else count.double()
+    counted, scatter = first_of(len(rows), m, rows.device)[:, None], 0 * m
     for columns in _slices(*rows.shape):
-        offsets = rows[:, columns].double() - rows[0, columns]
-        shift = offsets.mean(0)
-        deviation = (offsets - shift).square().sum(0)
+        offsets = (rows[:, columns].double() - rows[0, columns]).where(counted, 0.0)
+        shift = offsets.sum(0) / m
+        deviation = (offsets - shift).where(counted, 0.0).square().sum(0)
         mean[columns] = rows[0, columns] + shift
-        std[columns] = (deviation / max(len(rows) - 1, 1)).sqrt()
-        scatter += deviation.sum()
-    return scatter / len(rows)
+        std[columns] = (deviation / (m - 1).clamp(min=1)).sqrt()
+        scatter = scatter + deviation.sum()
+    return scatter / m
 
 
 def gram(rows: Tensor, extra: Tensor, centre: Tensor, points: int, lengths: Tensor) -> Tensor:
@@ -77,46 +83,64 @@ def gram(rows: Tensor, extra: Tensor, centre: Tensor, points: int, lengths: Tens
     for columns in _slices(len(lengths), len(centre)):
         block = torch.cat([rows[:, columns], extra[:, columns], centre[None, columns]]).double()
         block[:points] -= centre[columns]
-        total += block @ block.T
+        total = total + block @ block.T
     return (total + total.T) / 2
 
 
-def _mean_of(table: Table, pick: Callable[[Tensor], Tensor]) -> Tensor:
-    means = [pick(block).mean(1, dtype=torch.float64).to(block.dtype) for _, block in _blocks(table)]
-    return torch.cat(means, 1)
+def _ranks_sum(ranked: Tensor, low: Whole, high: Whole) -> Tensor:
+    """Over the places `low` to `high` − 1 of the last axis but one."""
+    if isinstance(low, int) and isinstance(high, int):
+        return ranked[..., low : max(low, high), :].sum(-2, dtype=torch.float64)
+    ranks = torch.arange(ranked.shape[-2], device=ranked.device)[:, None]
+    return ranked.where((ranks >= low) & (ranks < high), 0.0).sum(-2, dtype=torch.float64)
 
 
-def window_mean(table: Table, low: int, high: int) -> Tensor:
+def _mean_of(table: Table, order: Callable[[Tensor], Tensor], low: Whole, high: Whole) -> Tensor:
+    means = (_ranks_sum(order(block), low, high) / (high - low) for _, block in _blocks(table))
+    return torch.cat([mean.to(table.rows.dtype) for mean in means], 1)
+
+
+def window_mean(table: Table, low: Whole, high: Whole) -> Tensor:
     """Per coordinate, the mean of the sorted values from rank `low` up to, not including, `high`."""
-    return _mean_of(table, lambda block: block.sort(1).values[:, low:high])
+    return _mean_of(table, lambda block: block.sort(1).values, low, high)
 
 
-def near_median_mean(table: Table, count: int) -> Tensor:
-    """Per coordinate, the mean of the `count` values nearest the median."""
-    n = table.places.shape[1]
-
-    def nearest(block: Tensor) -> Tensor:
-        median = block.sort(1).values[:, (n - 1) // 2 : n // 2 + 1].double().mean(1, keepdim=True)
-        return block.gather(1, (block - median).abs().argsort(dim=1, stable=True)[:, :count])
-
-    return _mean_of(table, nearest)
+def ranked(values: Tensor, rank: int) -> Tensor:
+    """Along the last axis, which is kept, the value with this many below it."""
+    return values.sort(-1).values.narrow(-1, rank, 1)
 
 
-def window_bounds(rows: Tensor, h: int, low: int, high: int) -> Tensor:
+def near_median_mean(table: Table, count: Whole, among: Whole | None = None) -> Tensor:
+    """Per coordinate, the mean of the `count` values nearest the median of the lowest `among`, or of all."""
+    n = table.places.shape[1] if among is None else among
+
+    def nearest_first(block: Tensor) -> Tensor:
+        median = _ranks_sum(block.sort(1).values, (n - 1) // 2, n // 2 + 1)[:, None] / (2 - n % 2)
+        return block.gather(1, (block - median).abs().argsort(dim=1, stable=True))
+
+    return _mean_of(table, nearest_first, 0, count)
+
+
+def window_bounds(rows: Tensor, h: int, low: int, high: int, copies: Tensor | None = None) -> Tensor:
     """All that `merged_window_mean` needs of the rows: their fixed part of the mean, floors, then ceilings.
 
     When h copies of a value join them, merged rank r is that value clamped between ranks r − h and r. Clamps
-    that share a bound telescope, which leaves at most h of them.
+    that share a bound telescope, which leaves at most h of them. Given a number of `copies`, which is at most
+    h, those take the places of the last rows. The clamps that they leave unused hold any value at zero.
     """
-    clamps, largest = min(h, high - low), torch.finfo(rows.dtype).max
-    bounds = rows.new_empty(1 + 2 * clamps, rows.shape[1])
+    joining, largest = h if copies is None else copies, torch.finfo(rows.dtype).max
+    m = len(rows) if copies is None else len(rows) - copies
+    steps, used = torch.arange(min(h, high - low), device=rows.device), least(joining, high - low)
+    edges = torch.cat([low - joining + steps, high - used + steps])[:, None]
+    counted, needed = first_of(len(rows), m, rows.device)[:, None], (steps < used).repeat(2)[:, None]
+    parts = []
     for columns in _slices(*rows.shape):
-        ranks = rows[:, columns].sort(0).values
-        bounds[0, columns] = ranks[low : max(low, high - h)].sum(0, dtype=torch.float64) / (high - low)
-        edge = ranks.new_full((h, ranks.shape[1]), largest)
-        padded = torch.cat([-edge, ranks, edge])
-        bounds[1:, columns] = torch.cat([padded[low : low + clamps], padded[h + high - clamps : h + high]])
-    return bounds
+        ranked = rows[:, columns].where(counted, largest).sort(0).values
+        bounds = ranked.index_select(0, edges[:, 0].clamp(0, len(rows) - 1))
+        bounds = bounds.where(edges >= 0, -largest).where(edges < m, largest).where(needed, 0.0)
+        fixed = _ranks_sum(ranked, low, high - joining) / (high - low)
+        parts.append(torch.cat([fixed[None].to(rows.dtype), bounds]))
+    return torch.cat(parts, 1)
 
 
 def merged_window_mean(bounds: Tensor, forged: Tensor, count: int) -> Tensor:

@@ -1,14 +1,21 @@
 """What the kernels take, and their constants."""
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from ..core.fixed import shared
+
 # The geometric median's smoothing and stopping step, as shares of a typical distance between updates.
 MEDIAN_TOLERANCE = 1e-7
 TINY = 1e-300
+# Eigenvalues and weights that are closer than this share are tied.
+TIE = 1e-9
+# Inner products of float32 updates are no surer than this share of their size.
+GRAM_ROUNDING = 1e-5
+# The classes' directions sum to zero, so their products need this share on the diagonal to be inverted.
+CLASS_SLACK = 1e-4
 
 
 class Table(NamedTuple):
@@ -22,7 +29,7 @@ class Table(NamedTuple):
     places: Tensor
 
 
-@lru_cache(maxsize=256)
+@shared(256)
 def in_order(n: int, device: torch.device) -> Tensor:
     """The places of one round whose updates are the first n rows. It is shared, so it must not be changed."""
     return torch.arange(n, device=device)[None]

@@ -38,6 +38,10 @@ class ClosedForm:
             ]
         )
 
+    @property
+    def only_dense(self) -> DenseLayers | None:
+        return None if self._paddings else self._dense
+
     @staticmethod
     def fits(module: nn.Module, device: torch.device) -> bool:
         """The convolution kernels are for the CPU. Frozen or shared parameters and hooks need autograd."""

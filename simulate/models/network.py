@@ -11,6 +11,7 @@ from ..core.repeatable import changed
 from ..core.seeding import seeded
 from ..core.streams import Stream
 from ..data.task import CrossEntropy, Loss
+from ..kernels.dense import DenseLayers
 from .autograd import Autograd, copied
 from .closed_form import ClosedForm, Views
 from .plain import EVALUATION, PlainLoop, as_real
@@ -49,11 +50,6 @@ class Network:
         return None if isinstance(self._path, ClosedForm) else self._path.obstacle
 
     @property
-    def pure(self) -> bool:
-        """Whether a gradient depends on the parameters and the batch alone."""
-        return isinstance(self._path, ClosedForm) or not (self.buffers or self._path.random)
-
-    @property
     def random(self) -> bool:
         """Whether training draws numbers, and so needs keys."""
         return not isinstance(self._path, ClosedForm) and self._path.random
@@ -64,6 +60,11 @@ class Network:
         if isinstance(self._path, Autograd) and self._path.random and not self._path.keyed:
             return "it draws random numbers other than dropout's"
         return self._path.evaluation_obstacle if isinstance(self._path, Autograd) else self.obstacle
+
+    @property
+    def only_dense(self) -> DenseLayers | None:
+        """The layers, if one kernel can take a client through all its local steps."""
+        return self._path.only_dense if isinstance(self._path, ClosedForm) else None
 
     def _drawing(self, keys: Tensor | None) -> tuple[Tensor | None, AbstractContextManager[None]]:
         """The keys for dropout, or else torch's own generator, seeded."""
@@ -147,10 +148,8 @@ class Network:
             return each[:, None].expand(runs, clients, *each.shape[1:]).flatten(0, 1)
 
         models = for_each_client(parameters) if parameters.ndim == 2 else parameters.flatten(0, 1)
-        held, rows = (
-            {name: for_each_client(each) for name, each in buffers.items()},
-            models.new_zeros(models.shape),
-        )
+        held = {name: for_each_client(each) for name, each in buffers.items()}
+        rows = models.new_zeros(models.shape)
         batches, keys = (inputs.flatten(0, 1), labels.flatten(0, 1)), None if keys is None else keys.flatten()
         self.blend_gradients(models, *batches, rows, 0.0, held, keys)
         return rows.unflatten(0, (runs, clients))

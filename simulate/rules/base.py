@@ -1,13 +1,14 @@
 """What every aggregation rule is."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
+from ..core.fixed import Real, Truth, Whole
 from ..core.names import Named
 from ..core.streams import Stream
 from ..geometry.class_roots import ClassRoots
@@ -29,27 +30,42 @@ class ServerModel(NamedTuple):
     shapes: tuple[tuple[int, ...], ...] = ()
 
 
+class RootView(NamedTuple):
+    """What rules take from root data, under the names that `Round` and `Context` give it."""
+
+    root: Tensor | None = None
+    root_loss: RootLoss | None = None
+    class_roots: ClassRoots | None = None
+
+
 @dataclass(frozen=True)
 class Context:
     """What the server knows besides the updates.
 
     `previous` is the last aggregate applied. `memories` holds the state of every rule nested in the server's,
-    each under its `place`. `numbers` leads from the name of a trusted client to its id in `Updates.clients`.
-    `names` leads back from an id to the user's own name, and `round` counts from 0.
+    each under its `place`. `id_of` leads from the name of a trusted client to its id in `Updates.clients`,
+    or to −1. `names` leads back from an id to the user's own name, and `round` counts from 0. Once dropped
+    updates have lowered f, `told_f` is what it was.
     """
 
-    f: int
+    f: Whole
     stream: Stream
     root: Tensor | None = None
     previous: Tensor | None = None
     root_loss: RootLoss | None = None
     memories: Memory = field(default_factory=dict)
     place: str = ""
-    numbers: Mapping[Any, int] | None = None
+    id_of: Callable[[Any], Whole] | None = None
     class_roots: ClassRoots | None = None
     names: Sequence[Hashable] | None = None
-    round: int = 0
+    round: Whole = 0
     model: ServerModel = field(default_factory=ServerModel)
+    told_f: int = 0
+
+    @property
+    def most_f(self) -> int:
+        """For a loop whose length must be the same in every run of a batch."""
+        return self.f if isinstance(self.f, int) else self.told_f
 
     def child(self, *purpose: int | str) -> "Context":
         place = ".".join(map(str, (self.place, *purpose)))
@@ -82,7 +98,7 @@ class Aggregate:
 
     vector: Vector
     admitted: Tensor | None = None
-    is_their_mean: bool = False
+    is_their_mean: Truth = False
 
 
 Draw = tuple[float | Tensor, Aggregate]
@@ -281,24 +297,12 @@ class Wrapper(Rule):
         return (self.rule,)
 
 
-def lowest(scores: Tensor, count: int) -> Tensor:
-    """A mask of the `count` lowest scores in each row. Ties go to the lowest index."""
-    order = scores.argsort(dim=-1, stable=True)[..., :count]
-    return torch.zeros_like(scores, dtype=torch.bool).scatter(-1, order, True)
-
-
-def median(values: Tensor) -> Tensor:
-    """The median of each row, as a column."""
-    n = values.shape[1]
-    return values.sort(1).values[:, (n - 1) // 2 : n // 2 + 1].mean(1, keepdim=True)
-
-
 def typical_distance(updates: Updates) -> Tensor:
     """For each round, the squared distance within which most updates have most others."""
-    majority = updates.n // 2 + 1
-    return updates.ranked_distances(majority - 1, majority).kthvalue(majority, 1).values
+    half = updates.count // 2
+    return updates.ranked(updates.ranked_distances(half, half + 1), half)[:, 0]
 
 
-def clip_factors(lengths: Tensor, radius: float | Tensor) -> Tensor:
+def clip_factors(lengths: Tensor, radius: Real) -> Tensor:
     """min(1, radius / length), and 1 for a length of 0."""
     return torch.where(lengths > radius, radius / lengths, 1.0)

@@ -10,15 +10,14 @@ from ..geometry.updates import Updates
 from .base import Aggregate, Context, Finish, Wrapper
 
 
-def _blend(updates: Updates, members: Tensor) -> tuple[Updates, Finish]:
-    """Replace the updates by the means of groups; `members` is a batch × groups × n mask."""
+def _through(members: Tensor) -> Finish:
+    """For a rule that was given the means of groups; `members` is a batch × groups × n mask."""
 
     def finish(output: Aggregate) -> Aggregate:
         admitted = None if output.admitted is None else (output.admitted[:, :, None] & members).any(1)
         return Aggregate(output.vector, admitted)
 
-    shares = members.double()
-    return updates.blend(shares.div_(shares.sum(2, keepdim=True))), finish
+    return finish
 
 
 @dataclass(frozen=True)
@@ -32,10 +31,13 @@ class NNM(Wrapper, name="nnm"):
     """
 
     def around(self, updates: Updates, context: Context) -> tuple[Updates, Finish]:
-        count = updates.n - context.f
+        count = updates.count - context.f
         reach = updates.ranked_distances(count - 1, count)[:, :, None]
-        inside, on_edge = updates.distances < reach, updates.distances == reach
-        return _blend(updates, inside | on_edge & (on_edge.cumsum(2) + inside.sum(2, keepdim=True) <= count))
+        distances = updates.of_present(updates.distances, torch.inf)
+        inside, on_edge = distances < reach, distances == reach
+        members = inside | on_edge & (on_edge.cumsum(2) + inside.sum(2, keepdim=True) <= count)
+        shares = members.double()
+        return updates.blend(shares.div_(shares.sum(2, keepdim=True))), _through(members)
 
     def fewest_updates(self, f: int) -> int:
         return max(2 * f + 1, self.rule.fewest_updates(f))
@@ -52,6 +54,7 @@ class Bucketing(Wrapper, name="bucketing"):
     Deployment: secret randomness
     """
 
+    REVISION = 2
     SHUFFLES = True
 
     s: PositiveInt = 2
@@ -62,10 +65,8 @@ class Bucketing(Wrapper, name="bucketing"):
             raise ValueError(f"bucketing cannot wrap {self.rule}, which must know who sent each update")
 
     def around(self, updates: Updates, context: Context) -> tuple[Updates, Finish]:
-        device = updates.span.device
-        bucket = torch.as_tensor(context.stream.numpy().permutation(updates.n) // self.s, device=device)
-        members = bucket == torch.arange(-(-updates.n // self.s), device=device)[:, None]
-        return _blend(updates, members.expand(updates.batch, -1, -1))
+        means, members = updates.in_random_groups(self.s, context.stream)
+        return means, _through(members)
 
     def fewest_updates(self, f: int) -> int:
         return (self.rule.fewest_updates(f) - 1) * self.s + 1

@@ -7,18 +7,16 @@ from torch import Tensor
 from ..core.arguments import Count
 from ..geometry.updates import Updates
 from ..geometry.vectors import Vector
-from .base import Aggregate, Context, Finish, Rule, Wrapper, clip_factors, median
+from .base import Aggregate, Context, Finish, Rule, Wrapper, clip_factors
 from .ls import Radius
 
 
-def _factors(lengths: Tensor, radius: Radius) -> Tensor:
-    return clip_factors(lengths, median(lengths) if radius == "median" else radius)
+def _factors(updates: Updates, lengths: Tensor, radius: Radius) -> Tensor:
+    return clip_factors(lengths, updates.median(lengths) if radius == "median" else radius)
 
 
 def _shorten(updates: Updates, factors: Tensor) -> tuple[Updates, Finish]:
-    shortened = updates.blend(factors.diag_embed())
-    shortened.sizes = updates.sizes
-    return shortened, lambda output: Aggregate(output.vector, output.admitted)
+    return updates.moved(factors.diag_embed()), lambda output: Aggregate(output.vector, output.admitted)
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,7 @@ class Clip(Wrapper, name="clip"):
     radius: Radius = "median"
 
     def around(self, updates: Updates, context: Context) -> tuple[Updates, Finish]:
-        return _shorten(updates, _factors(updates.lengths, self.radius))
+        return _shorten(updates, _factors(updates, updates.lengths, self.radius))
 
     def fewest_updates(self, f: int) -> int:
         return max(2 * f + 1 if self.radius == "median" else 1, self.rule.fewest_updates(f))
@@ -54,8 +52,8 @@ class ARC(Wrapper, name="arc"):
     ROBUST = True
 
     def around(self, updates: Updates, context: Context) -> tuple[Updates, Finish]:
-        n, f = updates.n, context.f
-        radius = updates.lengths.sort(1).values[:, n - 1 - 2 * f * (n - f) // n, None]
+        n, f = updates.count, context.f
+        radius = updates.ranked(updates.lengths, n - 1 - 2 * f * (n - f) // n)
         return _shorten(updates, clip_factors(updates.lengths, radius))
 
     def fewest_updates(self, f: int) -> int:
@@ -81,7 +79,7 @@ class CenteredClipping(Rule, name="centered_clipping"):
         centre = Vector(span, 0 * span.identity[:1]) if previous is None else span.vector(previous)
         for step in range(self.steps):
             distances = updates.lengths if previous is None and not step else updates.distances_to(centre)
-            shares = _factors(distances, self.radius) / updates.n
+            shares = updates.of_present(_factors(updates, distances, self.radius)) / updates.count
             centre = centre.scaled(1 - shares.sum(1, keepdim=True)) + updates.combine(shares)
         return Aggregate(centre)
 

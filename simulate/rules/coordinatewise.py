@@ -3,9 +3,12 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
+
+from torch import Tensor
 
 from ..core.arguments import NonNegativeInt, Range
+from ..core.fixed import column, constant, least
 from ..geometry.updates import Updates
 from .base import Aggregate, Context, Rule
 
@@ -14,12 +17,22 @@ class Trimming(Rule):
     """The mean of each coordinate without its outermost values."""
 
     @abstractmethod
-    def trimmed(self, n: int, f: int) -> int:
+    def trimmed(self, n: int, f: Any) -> int:
         """How many values go from each end. The middle one or two always stay."""
 
     def apply(self, updates: Updates, context: Context) -> Aggregate:
-        b = min(self.trimmed(updates.n, context.f), (updates.n - 1) // 2)
-        return Aggregate(updates.window_mean(b, updates.n - b))
+        n = updates.count
+        b = least(
+            self.trimmed(n, context.f) if isinstance(n, int) else self._trimmed_of(updates, n, context),
+            (n - 1) // 2,
+        )
+        return Aggregate(updates.window_mean(b, n - b))
+
+    def _trimmed_of(self, updates: Updates, n: Tensor, context: Context) -> Tensor:
+        """Looked up in a table of every n and f that a batch of runs may have."""
+        sizes, most = range(updates.n + 1), context.most_f + 1
+        table = constant(tuple(self.trimmed(size, f) for size in sizes for f in range(most)), n)
+        return column(table, n * most + context.f)[0]
 
 
 @dataclass(frozen=True)
@@ -77,4 +90,4 @@ class MeaMed(Rule, name="meamed"):
     """
 
     def apply(self, updates: Updates, context: Context) -> Aggregate:
-        return Aggregate(updates.near_median_mean(updates.n - context.f))
+        return Aggregate(updates.near_median_mean(updates.count - context.f))

@@ -2,18 +2,15 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from ..core.arguments import PositiveFloat
+from ..core.fixed import Whole
 from ..geometry.updates import Updates
+from ..kernels import branching
 from .base import Aggregate, Context, Finish, Wrapper, typical_distance
 from .flat import within_reach
 
-# Inner products of float32 updates are no surer than this share of their size.
-_ROUNDING = 1e-5
-# The classes' directions sum to zero, so their products need this share on the diagonal to be inverted.
-_SLACK = 1e-4
 # The root update is followed all the way until its error is this share of the clients' spread.
 _TOLERATED = 0.25
 
@@ -39,17 +36,12 @@ class Deskew(Wrapper, name="deskew"):
             known[key] = self._moved(updates, context.class_roots.gram(updates), context.f)
         return known[key], lambda output: Aggregate(output.vector, output.admitted)
 
-    def _moved(self, updates: Updates, gram: Tensor, f: int) -> Updates:
-        n = updates.n
-        near = within_reach(gram, n, f)
+    def _moved(self, updates: Updates, gram: Tensor, f: Whole) -> Updates:
+        n, near = updates.n, within_reach(updates, gram, f)
         among = gram[:, :n, :n].where(near[:, :, None] & near[:, None], 0.0)
         with_roots = gram[:, :n, n:].where(near[:, :, None], 0.0)
-        directions = _class_directions(among, with_roots, near.double(), self.ridge)
-        along = among @ directions
-        places = torch.linalg.solve(_padded(directions.mT @ along, _SLACK), along.mT).mT
-        moved = updates.blend(updates.ones().diag_embed() - _pull(updates, gram) * places @ directions.mT)
-        moved.sizes = updates.sizes
-        return moved
+        shifts = branching.class_shifts(among, with_roots, near, self.ridge)
+        return updates.moved(updates.ones().diag_embed() - _pull(updates, gram) * shifts)
 
     def fewest_updates(self, f: int) -> int:
         return max(2 * f + 1, self.rule.fewest_updates(f))
@@ -61,34 +53,6 @@ def _pull(updates: Updates, gram: Tensor) -> Tensor:
     Clients who agree with each other know more than the root data. Following it all the way there would let
     attackers pose as a class of their own, and turn its error into a bias of their choice.
     """
-    to_root = gram.diagonal(dim1=1, dim2=2)[:, : updates.n].kthvalue(updates.n // 2 + 1, 1).values
+    to_root = updates.ranked(gram.diagonal(dim1=1, dim2=2)[:, : updates.n], updates.count // 2)[:, 0]
     share = (1 + _TOLERATED) * typical_distance(updates) / 2 / to_root
     return share.nan_to_num(0).clamp(0, 1)[:, None, None]
-
-
-def _class_directions(among: Tensor, with_roots: Tensor, near: Tensor, ridge: float) -> Tensor:
-    """For each class, weights on the updates that sum to zero and give its root less the roots' mean.
-
-    A class root comes from a few samples, and so is noisy. Ridge regression on the updates keeps only the
-    part of it along which clients differ by much more than their own noise.
-    """
-    centring = near.diag_embed() - near[:, :, None] * near[:, None] / near.sum(1)[:, None, None]
-    products = centring @ (with_roots - with_roots.mean(2, keepdim=True))
-    penalty = ridge * _noise(among, near)
-    return torch.linalg.solve(centring @ among @ centring + penalty.expand_as(near).diag_embed(), products)
-
-
-def _noise(among: Tensor, near: Tensor) -> Tensor:
-    """The median squared distance of an update from the span of all the others, as a column."""
-    lengths = among.diagonal(dim1=1, dim2=2).where(near > 0, torch.nan)
-    floor = _ROUNDING * lengths.nanmedian(1, keepdim=True).values.maximum(
-        _ROUNDING * lengths.nanmean(1, True)
-    )
-    inverse = torch.linalg.inv(among + floor.where(floor > 0, 1.0).expand_as(near).diag_embed())
-    return (1 / inverse.diagonal(dim1=1, dim2=2)).where(near > 0, torch.nan).nanmedian(1, True).values
-
-
-def _padded(matrix: Tensor, share: float) -> Tensor:
-    diagonal = matrix.diagonal(dim1=1, dim2=2)
-    size = share * diagonal.mean(1, keepdim=True)
-    return matrix + size.where(size > 0, 1.0).expand_as(diagonal).diag_embed()

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from ..core.arguments import NonNegativeFloat
+from ..core.fixed import Whole
 from ..geometry.updates import Updates
-from .base import Aggregate, Context, Rule, lowest
+from .base import Aggregate, Context, Rule
 
 _REFITS = 20
 # Inner products of float32 updates cannot tell a direction with less than this share of the top variance
@@ -15,12 +16,13 @@ _REFITS = 20
 _ROUNDING = 1e-9
 # An update this many times further from the target than n − f others would drown their spread in rounding.
 _OUT_OF_REACH = 100.0
+_REFITTING = "it refits its flat until the members stay the same"
 
 
-def within_reach(gram: Tensor, n: int, f: int) -> Tensor:
+def within_reach(updates: Updates, gram: Tensor, f: Whole) -> Tensor:
     """A mask of the updates that are not vastly further from the target than the nearest n − f."""
-    squares = gram.diagonal(dim1=1, dim2=2)[:, :n]
-    return squares <= _OUT_OF_REACH**2 * squares.kthvalue(n - f, 1, keepdim=True).values
+    squares = gram.diagonal(dim1=1, dim2=2)[:, : updates.n]
+    return updates.of_present(squares <= _OUT_OF_REACH**2 * updates.ranked(squares, updates.count - f - 1))
 
 
 class Flat:
@@ -61,11 +63,11 @@ def fitted_flat(updates: Updates, context: Context) -> tuple[Flat, Tensor]:
     """BOBA's first stage, and the mask of the n − f updates that the flat was last fitted to."""
     assert context.class_roots is not None, "callers check needs_class_roots"
     gram, n, classes = context.class_roots.gram(updates), updates.n, len(context.class_roots.rows)
-    reachable = within_reach(gram, n, context.f)
+    reachable = within_reach(updates, gram, context.f)
     members = torch.arange(n, n + classes, device=gram.device).expand(updates.batch, -1)
     for _ in range(_REFITS):
         flat = Flat(gram, members, classes - 1)
-        chosen = lowest(flat.residuals[:, :n].where(reachable, torch.inf), n - context.f)
+        chosen = updates.lowest(flat.residuals[:, :n].where(reachable, torch.inf), n - context.f)
         nearest = chosen.argsort(dim=1, descending=True, stable=True)[:, : n - context.f]
         if nearest.equal(members):
             return flat, chosen
@@ -84,6 +86,7 @@ class ProjectedRoot(Rule, name="projected_root"):
 
     SERVER_INPUTS = ("class_roots",)
     SELECTS = True
+    RUN_BY_RUN = _REFITTING
 
     def apply(self, updates: Updates, context: Context) -> Aggregate:
         flat, chosen = fitted_flat(updates, context)
@@ -101,6 +104,7 @@ class BOBA(Rule, name="boba"):
 
     SERVER_INPUTS = ("class_roots",)
     SELECTS = True
+    RUN_BY_RUN = _REFITTING
 
     slack: NonNegativeFloat = 0.5
 
@@ -112,7 +116,7 @@ class BOBA(Rule, name="boba"):
         points = torch.cat([unitless, unitless.new_ones(*unitless.shape[:2], 1)], 2)
         least = (points[:, :n] @ torch.linalg.pinv(points[:, n:], rtol=1e-6)).amin(2)
         gram = context.class_roots.gram(updates)  # pyright: ignore[reportOptionalMemberAccess]
-        least = least.where(within_reach(gram, n, context.f), -torch.inf)
-        accepted = (least >= -self.slack) | lowest(-least, n - context.f)
+        least = least.where(within_reach(updates, gram, context.f), -torch.inf)
+        accepted = (least >= -self.slack) | updates.lowest(-least, n - context.f)
         mean = (accepted[:, None].double() @ flat.coordinates[:, :n]) / accepted.sum(1)[:, None, None]
         return Aggregate(updates.combine(flat.shares(mean)[:, :n]), accepted)

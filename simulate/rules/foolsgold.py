@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..geometry.updates import Updates
 from ..geometry.vectors import Span, Vector
-from .base import Aggregate, Context, Memory, Rule, clip_factors, median
+from .base import Aggregate, Context, Memory, Rule, clip_factors
 
 # Cosines from float32 updates are no surer than this, so a client this like another is its copy.
 _COPY = 1e-6
@@ -34,11 +34,12 @@ class FoolsGold(Rule, name="foolsgold"):
         lengths = gram.diagonal(dim1=1, dim2=2).clamp(min=0).sqrt()
         cosines = (gram / lengths[:, :, None] / lengths[:, None]).nan_to_num(0, 0, 0)
         cosines.diagonal(dim1=1, dim2=2).zero_()
+        cosines = updates.of_present(cosines)
         # A client is pardoned for resembling one that resembles somebody else more.
         closest = cosines.amax(2)
         pardon = (closest[:, :, None] / closest[:, None]).nan_to_num(1, 1).clamp(max=1)
         novelty = 1 - (cosines * pardon).amax(2)
-        novelty = torch.where(novelty > _COPY, novelty, 0.0)
+        novelty = updates.of_present(torch.where(novelty > _COPY, novelty, 0.0))
         top = novelty.amax(1, keepdim=True)
         return Aggregate(
             updates.average((torch.where(top > 0, novelty / top, 1.0).logit() + 0.5).clamp(0, 1))
@@ -48,7 +49,7 @@ class FoolsGold(Rule, name="foolsgold"):
         rows = Vector(updates.span, _entries(updates)[0]).values
         sums = _padded(context.memory.get("sums", rows[:0]).to(rows), updates)
         # Overflow is held at the largest number, so that one client cannot turn the cosines into NaN.
-        return {"sums": sums.index_add(0, _ids(updates), rows).nan_to_num_()}
+        return {"sums": sums.index_add(0, updates.clients, rows).nan_to_num_()}
 
     def fewest_updates(self, f: int) -> int:
         return 1
@@ -56,16 +57,13 @@ class FoolsGold(Rule, name="foolsgold"):
 
 def _entries(updates: Updates) -> Tensor:
     """What this round adds to each history, as weights on the span."""
-    return clip_factors(updates.lengths, _LONGEST * median(updates.lengths))[:, :, None] * updates.weights
-
-
-def _ids(updates: Updates) -> Tensor:
-    return torch.as_tensor(updates.clients, device=updates.span.device)
+    factors = clip_factors(updates.lengths, _LONGEST * updates.median(updates.lengths))
+    return updates.of_present(factors)[:, :, None] * updates.weights
 
 
 def _padded(sums: Tensor, updates: Updates) -> Tensor:
     """The sums, with rows of zeros for the clients that are new."""
-    missing = int(updates.clients.max()) + 1 - len(sums)
+    missing = updates.population - len(sums)
     return torch.nn.functional.pad(sums, (0, 0, 0, missing)) if missing > 0 else sums
 
 
@@ -75,7 +73,7 @@ def _history_gram(updates: Updates, context: Context) -> Tensor:
     if sums is None:
         weights = span.lift(_entries(updates))
         return weights @ span.gram @ weights.mT
-    past = _padded(sums.to(span.rows), updates)[_ids(updates)]
+    past = _padded(sums.to(span.rows), updates)[updates.clients]
     joint = Span(span.rows, torch.cat([span.extra, past]), centre=torch.zeros_like(past[0]))
     own = joint.identity[: updates.n, : updates.n].expand(updates.batch, -1, -1)
     weights = torch.cat([_entries(updates), own], 2)

@@ -10,7 +10,7 @@ from torch import Tensor
 from ..core.arguments import PositiveFloat
 from ..geometry.updates import Updates
 from .base import Aggregate, Context, Draw, Memory, Rule, ServerInput
-from .mixes import Candidates
+from .mixes import Candidates, drawn_output
 
 
 class Lottery(Rule):
@@ -23,8 +23,8 @@ class Lottery(Rule):
         return self._rules
 
     def apply(self, updates: Updates, context: Context) -> Aggregate:
-        drawn = int((self._shares.cumsum(0)[:-1] <= context.stream.numpy().random()).sum())
-        return self._rules[drawn].apply(updates, context.child(drawn))
+        drawn = (self._shares.cumsum(0)[:-1] <= context.stream.number(self._shares.device)).sum()
+        return drawn_output(self._rules, drawn, updates, context)
 
     def outcomes(self, updates: Updates, context: Context) -> list[Draw]:
         return [

@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ..core.arguments import Range
 from ..geometry.updates import Updates
 from ..kernels import branching
-from .base import Aggregate, Context, Memory, Rule, lowest, typical_distance
+from .base import Aggregate, Context, Memory, Rule, typical_distance
 
 # An update counts as at most this far from another, in typical squared distances. Beyond it, it is shut out.
 _FURTHEST = 1e4
@@ -36,9 +35,11 @@ class HistoryFilter(Rule, name="history_filter"):
 
     def apply(self, updates: Updates, context: Context) -> Aggregate:
         (past, newest), present = self._past(updates, context), updates.once(_relative_distances)
-        shares = branching.filtered_shares(_gram(past.lerp(present, newest)), context.f)
+        shares = branching.filtered_shares(
+            _gram(updates, past.lerp(present, newest)), context.f, context.most_f, updates.ones()
+        )
         apart = updates.once(_from_most_others)
-        shut_out = (apart >= _FURTHEST) | (apart > _FAR) & lowest(-apart, context.f)
+        shut_out = (apart >= _FURTHEST) | (apart > _FAR) & updates.lowest(-apart, context.f)
         return Aggregate(updates.average(torch.where(shut_out, 0.0, shares + 1e-300)))
 
     def remember(self, updates: Updates, context: Context) -> Memory:
@@ -46,34 +47,40 @@ class HistoryFilter(Rule, name="history_filter"):
         far = updates.once(_from_most_others) > _FAR
         # A pair with a far update moves no further apart than it was, or than a typical pair is.
         noted = torch.where(far[:, :, None] | far[:, None], present.minimum(past.clamp(min=1)), present)
-        (distances, meetings), history = _stored(updates, context), past.lerp(noted, newest)
+        (distances, meetings), met = _stored(updates, context), updates.ones()[0].outer(updates.ones()[0])
+        history = past.lerp(noted, newest * met)
         if _everyone_in_order(updates, meetings):
-            return {"distances": history, "meetings": meetings + 1}
-        distances, pairs = distances.expand(updates.batch, -1, -1).clone(), _pairs(updates)
-        distances[:, *pairs] = history
-        return {"distances": distances, "meetings": meetings.index_put(pairs, meetings[pairs] + 1)}
+            return {"distances": history, "meetings": meetings + met}
+        pairs, known = _pairs(updates, meetings).flatten(), meetings.shape
+        distances = (
+            distances.expand(updates.batch, -1, -1)
+            .flatten(1)
+            .scatter(1, pairs.expand(updates.batch, -1), history.flatten(1))
+        )
+        meetings = meetings.flatten().index_add(0, pairs, met.flatten())
+        return {"distances": distances.unflatten(1, known), "meetings": meetings.view(known)}
 
     def _past(self, updates: Updates, context: Context) -> tuple[Tensor, Tensor]:
         """The running means, and this round's share in them. A pair that has seldom met has a plain mean."""
         distances, meetings = _stored(updates, context)
         if not _everyone_in_order(updates, meetings):
-            pairs = _pairs(updates)
-            distances, meetings = distances[:, *pairs], meetings[pairs]
+            pairs = _pairs(updates, meetings)
+            distances, meetings = distances.flatten(1)[:, pairs], meetings.flatten()[pairs]
         return distances, (meetings + 1).reciprocal().clamp(min=1 - self.keep)
 
 
 def _everyone_in_order(updates: Updates, meetings: Tensor) -> bool:
-    return np.array_equal(updates.clients, np.arange(meetings.shape[0]))
+    return updates.senders.ids is None and len(meetings) == updates.n
 
 
-def _pairs(updates: Updates) -> tuple[Tensor, Tensor]:
-    ids = torch.as_tensor(updates.clients, device=updates.span.device)
-    return ids[:, None], ids
+def _pairs(updates: Updates, meetings: Tensor) -> Tensor:
+    """Where each two of the round's clients lie in a flattened matrix of all the pairs."""
+    return updates.clients[:, None] * len(meetings) + updates.clients
 
 
 def _stored(updates: Updates, context: Context) -> tuple[Tensor, Tensor]:
     """Each pair's running mean and how often it has met, with zeros for the clients that are new."""
-    memory, known = context.memory, int(updates.clients.max()) + 1
+    memory, known = context.memory, updates.population
     if not memory:
         nothing = torch.zeros(1, known, known, dtype=torch.float64, device=updates.span.device)
         return nothing, nothing[0]
@@ -92,15 +99,19 @@ def _relative_distances(updates: Updates) -> Tensor:
 
 
 def _from_most_others(updates: Updates) -> Tensor:
-    return updates.once(_relative_distances).median(2).values
+    return _lower_median(updates, updates.once(_relative_distances))[:, :, 0]
 
 
-def _gram(distances: Tensor) -> Tensor:
+def _lower_median(updates: Updates, values: Tensor) -> Tensor:
+    return updates.ranked(values, (updates.count - 1) // 2)
+
+
+def _gram(updates: Updates, distances: Tensor) -> Tensor:
     """Inner products about the most central client, with no client less noisy than the typical one.
 
     Attackers who add no noise of their own could otherwise spend the whole allowance for noise on a bias.
     """
-    usual = distances.median(2).values
-    to_centre = distances.take_along_dim(usual.argmin(1)[:, None, None], 2)
-    missing_noise = (usual.median(1, keepdim=True).values - usual).clamp(min=0)
+    usual = _lower_median(updates, distances)[:, :, 0]
+    to_centre = distances.take_along_dim(updates.of_present(usual, torch.inf).argmin(1)[:, None, None], 2)
+    missing_noise = (_lower_median(updates, usual) - usual).clamp(min=0)
     return (to_centre + to_centre.mT - distances) / 2 + missing_noise.diag_embed()

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from ..core.arguments import PositiveInt
+from ..core.fixed import Whole, greatest, least
 from ..geometry.updates import Updates
 from ..kernels import branching
-from .base import Aggregate, Context, Rule, Selector, lowest
+from .base import Aggregate, Context, Rule, Selector
 
 
-def _scores(updates: Updates, f: int, neighbours: int | None) -> Tensor:
-    count = min(max(1, neighbours or updates.n - f - 2), updates.n - 1)
+def _scores(updates: Updates, f: Whole, neighbours: int | None) -> Tensor:
+    count = least(greatest(neighbours or updates.count - f - 2, 1), updates.count - 1)
     # Rank 0 is the update itself, at distance 0.
     return updates.ranked_distances(0, count + 1)
 
@@ -28,7 +29,7 @@ class Krum(Selector, name="krum"):
     neighbours: PositiveInt | None = None
 
     def select(self, updates: Updates, context: Context) -> Tensor:
-        return lowest(_scores(updates, context.f, self.neighbours), 1)
+        return updates.lowest(_scores(updates, context.f, self.neighbours), 1)
 
     def fewest_updates(self, f: int) -> int:
         return max(2 * f + 3, (self.neighbours or 0) + 1)
@@ -47,7 +48,9 @@ class MultiKrum(Selector, name="multi_krum"):
     neighbours: PositiveInt | None = None
 
     def select(self, updates: Updates, context: Context) -> Tensor:
-        return lowest(_scores(updates, context.f, self.neighbours), self.m or updates.n - context.f)
+        return updates.lowest(
+            _scores(updates, context.f, self.neighbours), self.m or updates.count - context.f
+        )
 
     def fewest_updates(self, f: int) -> int:
         return max(Krum(self.neighbours).fewest_updates(f), self.m or 0)
@@ -64,8 +67,8 @@ class Bulyan(Rule, name="bulyan"):
     SELECTS = True
 
     def apply(self, updates: Updates, context: Context) -> Aggregate:
-        size = updates.n - 2 * context.f
-        pool = branching.krum_pool(updates.distances, context.f, size)
+        size = updates.count - 2 * context.f
+        pool = branching.krum_pool(updates.distances, context.f, size, updates.ones())
         return Aggregate(updates.subset(pool, size).near_median_mean(size - 2 * context.f), pool)
 
     def fewest_updates(self, f: int) -> int:

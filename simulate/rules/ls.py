@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from ..core.arguments import PositiveFloat, Range
+from ..core.fixed import may_hold
 from ..geometry.updates import Updates
-from .base import Aggregate, Context, Finish, Rule, Wrapper, clip_factors, median
+from .base import Aggregate, Context, Finish, Rule, Wrapper, clip_factors
 
 Share = Annotated[float, Range(ge=0, le=1)]
 Radius = PositiveFloat | Literal["median"]
@@ -13,12 +14,13 @@ Radius = PositiveFloat | Literal["median"]
 
 def _include(updates: Updates, reference: Aggregate, options: "LS | LSRoot") -> Aggregate:
     distances = updates.distances_to(reference.vector)
-    radius = median(distances) if options.radius == "median" else options.radius
-    shares = options.alpha_b * clip_factors(distances, radius)
+    radius = updates.median(distances) if options.radius == "median" else options.radius
+    shares = updates.of_present(options.alpha_b * clip_factors(distances, radius))
     trust = options.alpha_t
-    if reference.is_their_mean and reference.admitted is not None:
-        shares = shares.masked_fill(reference.admitted, 0)
-        trust = trust * reference.admitted.sum(1, keepdim=True, dtype=shares.dtype)
+    if may_hold(reference.is_their_mean) and reference.admitted is not None:
+        trusted = reference.admitted & reference.is_their_mean
+        shares = shares.masked_fill(trusted, 0)
+        trust = trust * trusted.sum(1, keepdim=True, dtype=shares.dtype).clamp(min=1)
     total = trust + shares.sum(1, keepdim=True)
     vector = reference.vector.scaled(trust / total) + updates.combine(shares / total)
     return Aggregate(vector, reference.admitted)

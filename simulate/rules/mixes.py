@@ -5,11 +5,35 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import torch
+from torch import Tensor
 
 from ..core.arguments import NonNegativeFloat, Range
+from ..core.fixed import Whole, settled
+from ..core.streams import Stream
 from ..geometry.updates import Updates
 from ..geometry.vectors import Vector
 from .base import Aggregate, Context, Draw, Rule
+
+
+def drawn_output(rules: tuple[Rule, ...], drawn: Whole, updates: Updates, context: Context) -> Aggregate:
+    """The output of the rule in this place. A batch of runs applies them all, and picks for each run."""
+    if not isinstance(drawn := settled(drawn), Tensor):
+        return rules[drawn].apply(updates, context.child(drawn))
+    outputs = [rule.apply(updates, context.child(place)) for place, rule in enumerate(rules)]
+    nobody = updates.ones() < 0
+
+    def picked(parts: list[Tensor]) -> Tensor:
+        return torch.stack(parts).index_select(0, drawn[None])[0]
+
+    return Aggregate(
+        Vector(updates.span, dense=picked([output.vector.values for output in outputs])),
+        picked([nobody if output.admitted is None else output.admitted for output in outputs]),
+        picked([nobody[0, 0] | output.is_their_mean for output in outputs]),
+    )
+
+
+def _choice(stream: Stream, chances: tuple[float, ...]) -> int:
+    return int(stream.numpy().choice(len(chances), p=chances))
 
 
 @dataclass(frozen=True)
@@ -58,8 +82,7 @@ class Mix(Candidates, name="mix"):
 
     def apply(self, updates: Updates, context: Context) -> Aggregate:
         p, rules = zip(*self._support(), strict=True)
-        drawn = int(context.stream.numpy().choice(len(p), p=p))
-        return rules[drawn].apply(updates, context.child(drawn))
+        return drawn_output(rules, context.stream.draw(_choice, updates.span.device, p), updates, context)
 
     def outcomes(self, updates: Updates, context: Context) -> list[Draw]:
         return [
@@ -94,6 +117,6 @@ class Weighted(Candidates, name="weighted"):
 
     def apply(self, updates: Updates, context: Context) -> Aggregate:
         chances, outputs = zip(*self.outcomes(updates, context), strict=True)
-        drawn = (torch.stack(chances).cumsum(0)[:-1] <= context.stream.numpy().random()).sum(0)
+        drawn = (torch.stack(chances).cumsum(0)[:-1] <= context.stream.number(updates.span.device)).sum(0)
         values = torch.stack([output.vector.values for output in outputs])
         return Aggregate(Vector(updates.span, dense=values.take_along_dim(drawn[None, :, None], 0)[0]))

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..core.arguments import Range
 from ..geometry.updates import Updates
-from .base import Aggregate, Context, Rule, lowest
+from .base import Aggregate, Context, Rule
 from .local_models import model_geometry
 
 # A spread below this share of a measure's size is rounding, and the measure is then left out.
@@ -29,6 +29,7 @@ class MultiMetrics(Rule, name="multi_metrics"):
     SELECTS = True
     # The scores are whitened, so a far attacker can look ordinary.
     ROBUST = False
+    RUN_BY_RUN = "its pseudo-inverse needs a solver that reports to the host"
 
     keep: Annotated[float, Range(gt=0, le=1)] = 0.3
 
@@ -40,7 +41,7 @@ class MultiMetrics(Rule, name="multi_metrics"):
             (lengths[:, :, None] - lengths[:, None]).abs().sum(2),
         ]
         count = max(1, math.floor(self.keep * updates.n + _ROUNDING))
-        kept = lowest(_whitened_squares(torch.stack(measures, 2)), count)
+        kept = updates.lowest(_whitened_squares(torch.stack(measures, 2)), count)
         return Aggregate(updates.average(kept * updates.sizes), kept)
 
     def fewest_updates(self, f: int) -> int:

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from ..core.arguments import NonNegativeFloat
+from ..core.streams import normal_rows, row_form
 from ..geometry.updates import Updates
 from ..geometry.vectors import Vector
-from .base import Aggregate, Context, Rule, clip_factors, median
+from .base import Aggregate, Context, Rule, clip_factors
 from .local_models import model_geometry
 from .ls import Radius
 
@@ -21,8 +22,7 @@ _SIGMA_PER_RADIUS = 0.005
 def _noise(updates: Updates, context: Context) -> Vector:
     """Standard normal noise. The rounds of a search share it, so that it does not decide between them."""
     whole = updates.span.whole
-    draw = whole.rows.new_empty(whole.rows.shape[1]).normal_(generator=context.stream.torch(whole.device))
-    return updates.span.vector(draw)
+    return updates.span.vector(context.stream.draw(normal_rows, whole.device, 1, *row_form(whole.rows))[0])
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,12 @@ class WeakDP(Rule, name="weak_dp"):
     sigma: NonNegativeFloat | None = None
 
     def apply(self, updates: Updates, context: Context) -> Aggregate:
-        radius = median(updates.lengths) if self.radius == "median" else self.radius
-        mean = updates.combine(clip_factors(updates.lengths, radius) / updates.n)
+        radius = updates.median(updates.lengths) if self.radius == "median" else self.radius
+        mean = updates.combine(clip_factors(updates.lengths, radius) / updates.count)
         sigma = _SIGMA_PER_RADIUS * radius if self.sigma is None else self.sigma
-        return Aggregate(mean + _noise(updates, context).scaled(sigma * updates.ones()[:, :1]))
+        return Aggregate(
+            mean + _noise(updates, context).scaled(sigma * torch.ones_like(updates.lengths[:, :1]))
+        )
 
     def fewest_updates(self, f: int) -> int:
         return 2 * f + 1 if self.radius == "median" else 1
@@ -60,11 +62,13 @@ class Flame(Rule, name="flame"):
     """
 
     SELECTS = True
+    RUN_BY_RUN = "it clusters the updates with scikit-learn"
 
     noise: NonNegativeFloat = 0.001
 
     def apply(self, updates: Updates, context: Context) -> Aggregate:
-        kept, typical = _majority_cluster(model_geometry(updates, context)[1]), median(updates.lengths)
+        kept = _majority_cluster(model_geometry(updates, context)[1])
+        typical = updates.median(updates.lengths)
         mean = updates.combine(kept * clip_factors(updates.lengths, typical) / kept.sum(1, keepdim=True))
         return Aggregate(mean + _noise(updates, context).scaled(self.noise * typical), kept)
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import torch
+
 from ..core.arguments import MAX_COUNT, PositiveInt
 from ..geometry.updates import Updates
 from ..kernels import branching
@@ -23,7 +25,9 @@ class RFA(Rule, name="rfa"):
 
     def apply(self, updates: Updates, context: Context) -> Aggregate:
         # The update with the tightest majority around it gives a robust start and a robust scale.
-        tightest, start = updates.ranked_distances(0, updates.n // 2 + 1).min(1)
+        tightest, start = updates.of_present(
+            updates.ranked_distances(0, updates.count // 2 + 1), torch.inf
+        ).min(1)
         steps = min(self.steps or MAX_STEPS, MAX_COUNT)
-        shares = branching.geometric_median(updates.gram, start, tightest.sqrt(), steps)
+        shares = branching.geometric_median(updates.gram, start, tightest.sqrt(), steps, updates.ones())
         return Aggregate(updates.combine(shares))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..core.arguments import Count
+from ..core.fixed import least
 from ..geometry.updates import Updates
 from ..geometry.vectors import Vector
 from .base import Aggregate, Context, Rule
@@ -25,13 +26,13 @@ class RLR(Rule, name="rlr"):
     average: Literal["mean", "median"] = "mean"
 
     def apply(self, updates: Updates, context: Context) -> Aggregate:
-        n = updates.n
+        n = updates.count
         if self.average == "mean":
             centre = updates.average(updates.sizes)
         else:
             centre = updates.window_mean((n - 1) // 2, n // 2 + 1)
         # Dropped updates can leave fewer than the threshold, and then all that are left must agree.
-        agreed = sign_sums(*updates.stored_rows()).abs() >= min(self.threshold or context.f + 1, n)
+        agreed = sign_sums(updates, *updates.stored_rows()).abs() >= least(self.threshold or context.f + 1, n)
         values = torch.where(agreed, centre.values, -centre.values)
         return Aggregate(Vector(updates.span, dense=values, credit=centre.attributed_weights))
 
@@ -43,7 +44,9 @@ class RLR(Rule, name="rlr"):
         return self.average == "median"
 
 
-def sign_sums(rows: Tensor, places: Tensor) -> Tensor:
+def sign_sums(updates: Updates, rows: Tensor, places: Tensor) -> Tensor:
     """batch × d: for each round and coordinate, the sum of the updates' signs."""
-    ones = rows.new_ones(places.shape)
-    return rows.new_zeros(len(places), len(rows)).scatter_add_(1, places, ones) @ rows.sign()
+    return (
+        rows.new_zeros(len(places), len(rows)).scatter_add(1, places, updates.ones().to(rows.dtype))
+        @ rows.sign()
+    )

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..core.arguments import NonNegativeFloat, Range
 from ..geometry.updates import Updates
-from .base import Aggregate, Context, Rule, Selector, lowest
+from .base import Aggregate, Context, Rule, Selector
 
 # With no rho, zeno takes no update this many times longer than the (n − f)-th shortest.
 _ZENO_REACH = 3.0
@@ -28,7 +28,7 @@ class FLTrust(Rule, name="fltrust"):
     def apply(self, updates: Updates, context: Context) -> Aggregate:
         root = context.root_vector(updates)
         dots, lengths = updates.dots(root), updates.lengths
-        aligned = (dots > 0) & (lengths > 0)
+        aligned = updates.of_present((dots > 0) & (lengths > 0))
         trust = torch.where(aligned, dots / lengths, 0.0)
         shares = trust / trust.sum(1, keepdim=True) * root.length()[:, None] / lengths
         return Aggregate(updates.combine(torch.where(aligned, shares, 0.0)))
@@ -55,8 +55,11 @@ class BRDRAG(Rule, name="br_drag"):
         root, lengths = context.root_vector(updates), updates.lengths
         length = root.length()[:, None]
         drag = self.c * (1 - (updates.dots(root) / lengths / length).nan_to_num(0, 0, 0).clamp(-1, 1))
-        shares = torch.where(lengths > 0, (1 - drag) * length / lengths, 0.0) / updates.n
-        return Aggregate(updates.combine(shares) + root.scaled(drag.mean(1, keepdim=True)))
+        shares = torch.where(lengths > 0, (1 - drag) * length / lengths, 0.0) / updates.count
+        return Aggregate(
+            updates.combine(shares)
+            + root.scaled(updates.of_present(drag).sum(1, keepdim=True) / updates.count)
+        )
 
     def fewest_updates(self, f: int) -> int:
         return 1
@@ -86,13 +89,15 @@ class Zeno(Selector, name="zeno"):
     def select(self, updates: Updates, context: Context) -> Tensor:
         assert context.root_loss is not None, "callers check needs_root_loss"
         # The loss before the step is the same for all, so it is left out.
-        losses, lengths, count = updates.map_rows(context.root_loss), updates.lengths, updates.n - context.f
+        losses = updates.map_rows(context.root_loss)
+        lengths = updates.lengths
+        count = updates.count - context.f
         if self.rho is None:
-            near = lengths <= _ZENO_REACH * lengths.kthvalue(count, 1, keepdim=True).values
+            near = lengths <= _ZENO_REACH * updates.ranked(lengths, count - 1)
             # An infinite loss becomes the largest number, so that it still comes before a long update.
-            return lowest(losses.nan_to_num().where(near, torch.inf), count)
+            return updates.lowest(losses.nan_to_num().where(near, torch.inf), count)
         rho = self.rho / (updates.span.whole.rows.shape[1] if self.squares == "mean" else 1)
-        return lowest(losses + rho * lengths.square(), count)
+        return updates.lowest(losses + rho * lengths.square(), count)
 
     def fewest_updates(self, f: int) -> int:
         return f + 1

@@ -12,7 +12,7 @@ from ..core.arguments import PositiveInt, Range
 from ..core.streams import Stream
 from ..geometry.updates import Updates
 from ..kernels import branching
-from .base import Aggregate, Context, Rule, Selector, clip_factors, lowest, median
+from .base import Aggregate, Context, Rule, Selector, clip_factors
 
 _LENGTH_BAND = (0.1, 3.0)
 # Shares of signs are too coarse on fewer coordinates.
@@ -24,8 +24,15 @@ def on_random_coordinates(updates: Updates, count: int, stream: Stream) -> Updat
     whole = updates.span.whole
     if count >= (d := whole.rows.shape[1]):
         return updates if whole is updates.span else updates.on(whole)
-    columns = np.sort(stream.numpy().choice(d, count, replace=False, shuffle=False))
-    return updates.on(whole.restricted(torch.as_tensor(columns, device=whole.device)))
+    return updates.on(whole.restricted(stream.draw(_some_columns, whole.device, d, count)))
+
+
+def _some_columns(stream: Stream, d: int, count: int) -> np.ndarray:
+    return np.sort(stream.numpy().choice(d, count, replace=False, shuffle=False))
+
+
+def _columns_by_group(stream: Stream, d: int, groups: int) -> np.ndarray:
+    return np.concatenate([np.sort(group) for group in np.array_split(stream.numpy().permutation(d), groups)])
 
 
 @dataclass(frozen=True)
@@ -39,13 +46,14 @@ class SignGuard(Rule, name="signguard"):
 
     SELECTS = True
     SHUFFLES = True
+    RUN_BY_RUN = "its mean shift runs until the clusters settle"
 
     fraction: Annotated[float, Range(gt=0, le=1)] = 0.1
 
     def apply(self, updates: Updates, context: Context) -> Aggregate:
         count = max(_FEWEST_SIGNS, math.ceil(self.fraction * updates.span.whole.rows.shape[1]))
         clustered = _largest_cluster_of_signs(on_random_coordinates(updates, count, context.stream))
-        lengths, typical = updates.lengths, median(updates.lengths)
+        lengths, typical = updates.lengths, updates.median(updates.lengths)
         usual = (lengths >= _LENGTH_BAND[0] * typical) & (lengths <= _LENGTH_BAND[1] * typical)
         kept = torch.where((usual & clustered).any(1, keepdim=True), usual & clustered, usual)
         return Aggregate(
@@ -89,13 +97,14 @@ class GradientSplitting(Selector, name="split"):
         # A search's sketch would misplace the edge of selection, which is where the best attack lies.
         span = updates.span.whole
         d, scores = span.rows.shape[1], 0 * updates.ones()
-        groups = np.array_split(context.stream.numpy().permutation(d), min(self.groups, d))
-        for number, group in enumerate(groups):
-            columns = torch.as_tensor(np.sort(group), device=span.device)
+        groups = min(self.groups, d)
+        for number, columns in enumerate(
+            context.stream.draw(_columns_by_group, span.device, d, groups).tensor_split(groups)
+        ):
             part = updates.on(span.restricted(columns))
             output = self.rule.apply(part, context.child(number).restricted(columns))
-            scores += part.distances_to(output.vector)
-        return lowest(scores, updates.n - context.f)
+            scores = scores + part.distances_to(output.vector)
+        return updates.lowest(scores, updates.count - context.f)
 
     def children(self) -> tuple[Rule, ...]:
         return (self.rule,)

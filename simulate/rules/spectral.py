@@ -8,7 +8,7 @@ from torch import Tensor
 from ..core.arguments import Count, PositiveInt
 from ..geometry.updates import Updates
 from ..kernels import branching
-from .base import Aggregate, Context, Rule, Selector, lowest
+from .base import Aggregate, Context, Rule, Selector
 from .sampling import on_random_coordinates
 
 
@@ -22,7 +22,8 @@ class CAF(Rule, name="caf"):
     """
 
     def apply(self, updates: Updates, context: Context) -> Aggregate:
-        return Aggregate(updates.combine(branching.filtered_shares(updates.gram, context.f)))
+        shares = branching.filtered_shares(updates.gram, context.f, context.most_f, updates.ones())
+        return Aggregate(updates.combine(shares))
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,10 @@ class DnC(Selector, name="dnc"):
             for number in range(self.passes)
         )
         kept = [
-            lowest(branching.squared_projections(sample.gram), updates.n - context.f) for sample in samples
+            updates.lowest(
+                branching.squared_projections(sample.gram, updates.ones()), updates.count - context.f
+            )
+            for sample in samples
         ]
         # The intersection of the passes or, if that is empty, the updates that most of them kept.
         votes = torch.stack(kept).sum(0)

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from torch import Tensor
 
+from ..core.fixed import greatest, may_hold
 from ..geometry.updates import Updates
 from .base import Context, Draw, Memory, Rule
 
@@ -17,7 +18,9 @@ class ServerStep:
 
     def __init__(self, rule: Rule, updates: Updates, context: Context) -> None:
         self.rule, self.updates = rule, updates
-        self.context = replace(context, f=max(0, context.f - updates.dropped)) if updates.dropped else context
+        if may_hold(updates.dropped > 0):
+            context = replace(context, f=greatest(context.f - updates.dropped, 0), told_f=context.most_f)
+        self.context = context
 
     @cached_property
     def aggregate(self) -> Tensor:

@@ -3,24 +3,31 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
+import torch
 from torch import Tensor
 
 from ..core.arguments import NonNegativeInt
+from ..core.fixed import Whole, when
 from ..geometry.updates import Updates
 from ..kernels import branching
-from .base import Context, Rule, Selector, lowest
+from .base import Context, Rule, Selector
 
 MAX_SUBSETS = 1_000_000
+_SEARCH = "its search among subsets has no fixed length"
 UNKNOWN_PIVOT = (
     "monna trusts the client with the id %s, but none with that id has sent an update, so the most central "
     "update stands in. Give a trusted client's id, as in monna(pivot=7)."
 )
 
 
-def _around_the_most_central(updates: Updates, count: int) -> Tensor:
-    centre = updates.ranked_distances(0, count).argmin(1)
-    return lowest(updates.distances.take_along_dim(centre[:, None, None], 1)[:, 0], count)
+def _around_the_most_central(updates: Updates, count: Whole) -> Tensor:
+    return _around(
+        updates, updates.of_present(updates.ranked_distances(0, count), torch.inf).argmin(1), count
+    )
+
+
+def _around(updates: Updates, centre: Tensor, count: Whole) -> Tensor:
+    return updates.lowest(updates.distances.take_along_dim(centre[:, None, None], 1)[:, 0], count)
 
 
 @dataclass(frozen=True)
@@ -32,8 +39,10 @@ class MDA(Selector, name="mda"):
     ByzFL: `MDA`
     """
 
+    RUN_BY_RUN = _SEARCH
+
     def select(self, updates: Updates, context: Context) -> Tensor:
-        return branching.least_diameter(updates.distances, context.f)
+        return branching.least_diameter(updates.distances, context.most_f)
 
 
 @dataclass(frozen=True)
@@ -46,9 +55,11 @@ class SMEA(Selector, name="smea"):
     ByzFL: `SMEA` estimates each eigenvalue by one random power step, so it agrees only for d = 1
     """
 
+    RUN_BY_RUN = _SEARCH
+
     def select(self, updates: Updates, context: Context) -> Tensor:
-        guess = _around_the_most_central(updates, updates.n - context.f)
-        return branching.least_eigenvalue(updates.gram, context.f, guess)
+        guess = _around_the_most_central(updates, updates.count - context.f)
+        return branching.least_eigenvalue(updates.gram, context.most_f, guess)
 
     def excess(self, n: int, f: int) -> str | None:
         return f"compare over {MAX_SUBSETS:,} subsets" if math.comb(n, f) > MAX_SUBSETS else None
@@ -69,11 +80,13 @@ class MoNNA(Selector, name="monna"):
     pivot: NonNegativeInt = 0
 
     def select(self, updates: Updates, context: Context) -> Tensor:
-        pivot = self.pivot if context.numbers is None else context.numbers.get(self.pivot, -1)
-        count, places = updates.n - context.f, np.flatnonzero(updates.clients == pivot)
-        if not len(places):
-            return _around_the_most_central(updates, count)
-        return lowest(updates.distances[:, int(places[0])], count)
+        pivot = self.pivot if context.id_of is None else context.id_of(self.pivot)
+        count, is_pivot = updates.count - context.f, updates.of_present(updates.clients == pivot)
+        return when(
+            is_pivot.any(),
+            lambda: _around(updates, is_pivot.byte().argmax().expand(updates.batch), count),
+            lambda: _around_the_most_central(updates, count),
+        )
 
 
 def pivots(rule: Rule) -> set[int]:

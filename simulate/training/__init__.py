@@ -1,1 +1,1 @@
-"""Federated training: the clients, the server's optimiser, and one run from start to end."""
+"""What a training run consists of: its setting, its federation, the clients' algorithm, and its measures."""

@@ -2,13 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from ..channel import Sign, Stage
+from ..core.fixed import Real, scaled_sum, settled
 from ..core.names import Named
 
 
@@ -17,22 +18,26 @@ class LocalWork:
     """One round of some clients. Each has a row in `kept`, and has `started` if it took part before.
 
     `gradients(models, step)` gives each client's gradient on its batch for that local step, at one shared
-    model or at a row each. If the clients' rows may be overwritten, `blend(keep)` is a quicker way to set
-    them to keep · row + (1 − keep) · the gradient at the server's `model`.
+    model or at a row each. Two quicker ways may be on offer. `blend(keep)` overwrites the clients' rows with
+    keep · row + (1 − keep) · the gradient at the server's `model`. `descend(steps, pull)` gives the updates
+    of `FedProx` with that weight, or None if it cannot.
     """
 
     model: Tensor
     gradients: Callable[[Tensor, int], Tensor]
     kept: Tensor
-    started: np.ndarray
-    learning_rate: float
+    started: Tensor
+    learning_rate: Real
     momentum: float
     blend: Callable[[float], Tensor] | None = None
+    descend: Callable[[int, float], Tensor | None] | None = None
 
 
 class ClientAlgorithm(Named, kind="algorithm"):
-    # The name in a checkpoint of what clients keep.
-    KEPT: ClassVar[str] = "kept"
+    # Whether an update is a change of the weights. Otherwise it is a gradient, which the server scales.
+    SENDS_MOVES: ClassVar[bool] = False
+    # What the server does to every update, so that attackers can send nothing that a client could not.
+    ENFORCED: ClassVar[tuple[Stage, ...]] = ()
 
     @abstractmethod
     def updates(self, work: LocalWork) -> tuple[Tensor, Tensor]:
@@ -48,22 +53,32 @@ class ClientAlgorithm(Named, kind="algorithm"):
 
     def server_rate(self, learning_rate: float, n: int) -> float:
         """What the server multiplies the aggregate of n updates by."""
-        return learning_rate
+        return 1.0 if self.SENDS_MOVES else learning_rate
+
+    @property
+    def batches(self) -> int:
+        """How many gradients a client takes in a round."""
+        return 1
+
+    def smoothed(self, momentum: float) -> tuple["ClientAlgorithm", float, float]:
+        """For attackers who look ahead: a like algorithm that has a gradient, and its momentum.
+
+        The last number turns an update of this algorithm into one of that.
+        """
+        return self, momentum, 1.0
 
 
 @dataclass(frozen=True)
 class Momentum(ClientAlgorithm, name="momentum"):
     """Send a running mean of one gradient a round. A client's first update is its gradient."""
 
-    KEPT = "momentum"
-
     def updates(self, work: LocalWork) -> tuple[Tensor, Tensor]:
         if not work.momentum:
             return work.gradients(work.model, 0), work.kept
-        if work.blend and work.started.all():
+        if work.blend and settled(work.started.all()):
             return work.blend(work.momentum), work.kept
-        keep = torch.as_tensor(work.started[:, None] * work.momentum).to(work.kept)
-        rows = work.gradients(work.model, 0).lerp_(work.kept, keep)
+        keep = work.started[:, None].to(work.kept.dtype) * work.momentum
+        rows = work.gradients(work.model, 0).lerp(work.kept, keep)
         return rows, rows
 
     def first_kept(self, model: Tensor, momentum: float) -> Tensor:
@@ -77,18 +92,28 @@ class Momentum(ClientAlgorithm, name="momentum"):
 class LocalSGD(ClientAlgorithm, name="local_sgd"):
     """Send how far some steps of torch's SGD, with its momentum started afresh, move the model."""
 
+    SENDS_MOVES = True
+
     steps: int
 
     def updates(self, work: LocalWork) -> tuple[Tensor, Tensor]:
+        return self._moved(work, 0.0), work.kept
+
+    def _moved(self, work: LocalWork, pull: float) -> Tensor:
+        if work.descend and (moved := work.descend(self.steps, pull)) is not None:
+            return moved
         velocity = work.gradients(work.model, 0)
         moved = work.learning_rate * velocity
         for step in range(1, self.steps):
-            velocity.mul_(work.momentum).add_(work.gradients(work.model - moved, step))
-            moved.add_(velocity, alpha=work.learning_rate)
-        return moved, work.kept
+            gradient = work.gradients(work.model - moved, step)
+            gradient = gradient.sub(moved, alpha=pull) if pull else gradient
+            velocity = gradient.add(velocity, alpha=work.momentum) if work.momentum else gradient
+            moved = scaled_sum(moved, velocity, work.learning_rate)
+        return moved
 
-    def server_rate(self, learning_rate: float, n: int) -> float:
-        return 1.0
+    @property
+    def batches(self) -> int:
+        return self.steps
 
 
 @dataclass(frozen=True)
@@ -101,10 +126,7 @@ class FedProx(LocalSGD, name="fedprox"):
     mu: float
 
     def updates(self, work: LocalWork) -> tuple[Tensor, Tensor]:
-        def pulled(models: Tensor, step: int) -> Tensor:
-            return work.gradients(models, step).add(models - work.model, alpha=self.mu)
-
-        return super().updates(replace(work, gradients=pulled))
+        return self._moved(work, self.mu), work.kept
 
 
 @dataclass(frozen=True)
@@ -114,13 +136,13 @@ class RSA(ClientAlgorithm, name="rsa"):
     Source: Li et al., 2019
     """
 
-    KEPT = "models"
+    ENFORCED = (Sign(),)
 
     penalty: float
 
     def updates(self, work: LocalWork) -> tuple[Tensor, Tensor]:
         step = work.gradients(work.kept, 0).add_((work.kept - work.model).sign_(), alpha=self.penalty)
-        models = work.kept.sub(step, alpha=work.learning_rate)
+        models = scaled_sum(work.kept, step, -work.learning_rate)
         return (work.model - models).sign_(), models
 
     def first_kept(self, model: Tensor, momentum: float) -> Tensor:
@@ -128,3 +150,7 @@ class RSA(ClientAlgorithm, name="rsa"):
 
     def server_rate(self, learning_rate: float, n: int) -> float:
         return learning_rate * self.penalty * n
+
+    def smoothed(self, momentum: float) -> tuple[ClientAlgorithm, float, float]:
+        """The clients' models stay close together, and follow plain descent."""
+        return Momentum(), 0.0, self.penalty

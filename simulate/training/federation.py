@@ -1,6 +1,5 @@
 """The data split, the attackers, the sampled clients and the initial model for one seed."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -9,12 +8,10 @@ from torch import Tensor
 
 from ..core.streams import Stream
 from ..data.dataset import Dataset
-from ..data.poisoning import Poisoning
 from ..data.resident import Resident
 from ..data.samples import evenly_mixed, first_of_each, with_first
 from ..data.splits import Natural, Split
 from ..models.built_in import Model
-from ..models.closed_form import Views
 from ..models.network import Network
 from .setting import Setting
 
@@ -24,25 +21,14 @@ POOLED_SAMPLES = 1024
 _KEPT_DRAWS = 1 << 23
 
 
-@dataclass(frozen=True)
-class RootPools:
-    """The member who holds a `whole` root set, and those who each hold one of its `classes`.
-
-    `shares` says how common each of those classes is, and a root loss is taken on the `samples`.
-    """
-
-    whole: range
-    classes: range
-    shares: Tensor
-    samples: tuple[Tensor, Tensor]
-
-
 class Federation:
     """Nothing here depends on a rule or an attack, so all runs on one federation are paired.
 
-    Members are numbered with the honest clients first, then the attackers, then the server with its root
-    data, then the other members of the `RootPools`. The server knows the clients by `ids`, which are
-    shuffled. In a regression, the quantiles of the target stand in for classes.
+    Members are numbered with the honest clients first, then the attackers. The other `groups` of members
+    train as clients do on root data: the "server" on all of it, "server_classes" on one class each, and
+    "guess" and "guess_classes" on what attackers who lack it put in its place. `class_shares` says how common
+    each of those classes is. The server knows the clients by `ids`, which are shuffled. In a regression, the
+    quantiles of the target stand in for classes.
     """
 
     def __init__(
@@ -77,7 +63,17 @@ class Federation:
         self.validation_indices = validation
         self.sizes = np.array([len(shard) for shard in self.shards])
         self._hold(self.shards + self._root_shards(classes, validation, root))
-        self._drawn: dict[tuple[int, int, bytes], np.ndarray] = {}
+        classes_held, first = len(self.class_shares), self.server
+        self.groups = {"clients": range(first), "attackers": range(self.honest, first)}
+        for name, size in (
+            ("server", 1),
+            ("server_classes", classes_held),
+            ("guess", 1),
+            ("guess_classes", classes_held),
+        ):
+            self.groups[name], first = range(first, first + size), first + size
+        self._sampled: dict[int, np.ndarray] = {}
+        self._drawn: dict[tuple[int, range, bytes], np.ndarray] = {}
         self._room_for_draws = _KEPT_DRAWS
 
         self.data = data = Resident.of(dataset, self.device)
@@ -101,7 +97,7 @@ class Federation:
         """
         present, own = np.unique(labels[root]), np.concatenate([root[:0], *self.shards[self.honest : -1]])
         counts = (labels[np.concatenate([root, validation])][:, None] == present).sum(0)
-        self._class_shares = torch.as_tensor(counts / max(1, counts.sum()), device=self.device)
+        self.class_shares = counts / max(1, counts.sum())
         guessed = [own[labels[own] == label] for label in present]
         guessed = [shard if len(shard) else own for shard in guessed]
         # The attackers' data are as uneven as any client's, so they even them out to imitate the root set.
@@ -119,83 +115,65 @@ class Federation:
         self._counts = np.array([len(shard) for shard in shards])
         self._samples, self._starts = np.concatenate(shards), self._counts.cumsum() - self._counts
 
-    @cached_property
-    def root_pools(self) -> RootPools:
-        return self._pools(self.server, self.root)
-
-    @cached_property
-    def guessed_pools(self) -> RootPools:
-        """What attackers who lack the root data put in its place."""
-        return self._pools(self.root_pools.classes.stop, self.attackers_samples)
-
-    def _pools(self, first: int, samples: tuple[Tensor, Tensor]) -> RootPools:
-        classes = range(first + 1, first + 1 + len(self._class_shares))
-        return RootPools(range(first, first + 1), classes, self._class_shares, samples)
-
     def sample(self, round: int) -> np.ndarray:
         """The members that take part in a round, in order."""
         clients, n = self.setting.clients, self.setting.n
         if n == clients:
             return np.arange(clients)
-        return np.sort(self.stream.child("sampling", round).numpy().choice(clients, n, replace=False))
+        if round not in self._sampled:
+            random = self.stream.child("sampling", round).numpy()
+            self._sampled[round] = np.sort(random.choice(clients, n, replace=False))
+        return self._sampled[round]
 
-    def drawn(self, members: np.ndarray, round: int, step: int) -> np.ndarray:
-        """The places in the training set of a batch for each member, drawn with replacement."""
-        key = round, step, members.astype(np.int64, copy=False).tobytes()
+    def attackers_among(self, members: np.ndarray) -> int:
+        return len(members) - int(members.searchsorted(self.honest))
+
+    @cached_property
+    def most_attackers(self) -> int:
+        """In any round of the run."""
+        rounds = range(self.setting.rounds if self.setting.n < self.setting.clients else 1)
+        return max(self.attackers_among(self.sample(round)) for round in rounds)
+
+    def drawn(self, members: np.ndarray, round: int, steps: range) -> np.ndarray:
+        """steps × members × batch places in the training set, drawn with replacement."""
+        key = round, steps, members.astype(np.int64, copy=False).tobytes()
         if (index := self._drawn.get(key)) is None:
-            random = self.stream.child("batches", round, step).numpy()
-            draws = random.random((members.max(initial=0) + 1, self.setting.batch_size))[members]
-            offsets = (draws * self._counts[members, None]).astype(np.int64)
-            index = self._samples[self._starts[members, None] + offsets]
+            draws = np.empty((len(steps), members.max(initial=0) + 1, self.setting.batch_size))
+            for step, own in zip(steps, draws, strict=True):
+                self.stream.child("batches", round, step).numpy().random(out=own)
+            offsets = (draws.take(members, 1) * self._counts[members, None]).astype(np.int64)
+            index = self._samples.take(self._starts[members, None] + offsets)
             if self._room_for_draws > 0:
                 self._drawn[key] = index
                 self._room_for_draws -= index.nbytes + len(key[-1]) + 400
         return index
 
-    def batch(
-        self, members: np.ndarray, round: int, step: int, poisoning: str | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """A batch for each member. The attackers apply the `poisoning`."""
-        inputs, labels = self.data.samples_at(self.drawn(members, round, step))
-        if poisoning:
-            self.poison(inputs, labels, members, poisoning)
-        return inputs, labels
-
-    def poison(self, inputs: Tensor, labels: Tensor, members: np.ndarray, poisoning: str) -> None:
-        """Change the attackers' part of the members' batches in place."""
-        own = slice(int(np.searchsorted(members, self.honest)), None)
-        inputs[own], labels[own] = Poisoning.parse(poisoning).apply(inputs[own], labels[own], self.task)
+    def batch(self, members: np.ndarray, round: int, step: int) -> tuple[Tensor, Tensor]:
+        """A batch for each member."""
+        return self.data.samples_at(self.drawn(members, round, range(step, step + 1))[0])
 
     @cached_property
-    def attackers_samples(self) -> tuple[Tensor, Tensor]:
+    def attackers_places(self) -> np.ndarray:
         """A draw from all the attackers' data, in which each class that they hold is equally likely."""
         own = np.concatenate(self.shards[self.honest : self.server])
         labels = self._classes[own]
         chances = 1 / np.bincount(labels)[labels]
-        drawn = (
+        return (
             self.stream.child("attackers' samples")
             .numpy()
             .choice(own, POOLED_SAMPLES, p=chances / chances.sum())
         )
-        return self.data.samples_at(drawn)
+
+    @cached_property
+    def attackers_samples(self) -> tuple[Tensor, Tensor]:
+        return self.data.samples_at(self.attackers_places)
+
+    @property
+    def attackers_classes(self) -> np.ndarray:
+        return self._classes[self.attackers_places]
 
     def label_counts(self) -> np.ndarray:
         """clients × classes: how many samples of each class each client holds."""
         return np.array(
             [np.bincount(self._classes[shard], minlength=self.classes) for shard in self.shards[:-1]]
         )
-
-    def refreshed(self, parameters: Tensor, buffers: Views, round: int) -> Views:
-        """The buffers after a round. No client has a say: the server runs the model on its own inputs."""
-        inputs = self.validation[0]
-        for step in range(self.setting.local_steps or 1):
-            stream = self.stream.child("buffers", round, step)
-            index = self.data.tensor(stream.numpy().integers(len(inputs), size=self.setting.batch_size))
-            key = self.keys(stream.child("key"), np.array(0))
-            buffers = self.network.buffers_after(parameters, inputs[index], buffers, key)
-        return buffers
-
-    def keys(self, stream: Stream, members: np.ndarray) -> Tensor | None:
-        if not self.network.random:
-            return None
-        return self.data.tensor(stream.keys(members.max(initial=0) + 1)[members])

@@ -18,7 +18,7 @@ def shares_of_weight(step: ServerStep) -> Tensor:
     updates = step.updates
     shares = updates.ones()[0] * 0
     for chance, output in step.draws:
-        weights = updates.weights[0] @ output.vector.attributed_weights()[0]
+        weights = updates.of_present(updates.weights[0] @ output.vector.attributed_weights()[0])
         total = weights.sum()
         shares = shares + chance * torch.where(total == 0, 0.0, weights / total)
     return shares
@@ -32,9 +32,9 @@ class Inclusion:
         self.shares = np.zeros((len(marks), federation.setting.clients))
         self.accuracies = np.full((len(marks), federation.classes), 1 / federation.classes)
 
-    def add_round(self, number: int, senders: np.ndarray, shares: Tensor) -> None:
-        mark = np.searchsorted(self._marks, number, side="right")
-        self.shares[mark, senders] += shares.cpu().numpy()
+    def add_shares(self, number: int, shares: Tensor) -> None:
+        """Each client's, summed over the rounds since the last evaluation and before this round."""
+        self.shares[np.searchsorted(self._marks, number)] += shares.cpu().numpy()
 
     def evaluate(self, number: int, parameters: Tensor, buffers: dict[str, Tensor] | None = None) -> None:
         inputs, labels = self._federation.test

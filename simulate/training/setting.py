@@ -9,6 +9,7 @@ from typing import Any
 from ...gametheory.sampling import attacker_quantile
 from ..attacks import Attack
 from ..attacks.backdoor import planter_in
+from ..channel import Channel, Stage
 from ..core.names import Named
 from ..data.backdoor import Backdoor
 from ..data.dataset import Dataset
@@ -28,8 +29,9 @@ class Setting:
     rate. Otherwise it is how far that many SGD steps moved the client's model. With `rsa`, clients keep
     models of their own, tied to the server's by an l1 penalty of that weight, and send only signs.
     `fedprox` adds a proximal term of that weight to local steps, and `algorithm` names any other client
-    algorithm. The `schedule` scales the server's step. Unless an attacker `knows_root`, it estimates what the
-    server computes on root data from its own data.
+    algorithm. Updates pass through the `stages` on their way to the rule. The `schedule` scales the server's
+    step. Unless an attacker `knows_root`, it estimates what the server computes on root data from its own
+    data.
 
     A new field goes below `inclusion`, with a default that leaves the numbers as they were.
     """
@@ -60,6 +62,7 @@ class Setting:
     server_learning_rate: float | None = None
     fedprox: float | None = None
     backdoor: Backdoor | None = None
+    stages: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "split", str(Split.parse(self.split)))
@@ -70,6 +73,7 @@ class Setting:
         for key, family in families.items():
             method = family.parse(getattr(self, key))
             object.__setattr__(self, key, str(method) if method.name in family.registry else method)
+        object.__setattr__(self, "stages", tuple(str(Stage.parse(each)) for each in self.stages))
         _check_population(self.clients, self.byzantine, self.sampled)
         for key in ("rounds", "batch_size", "local_steps", "evaluations"):
             self._require(key, getattr(self, key) is None or getattr(self, key) >= 1, "at least 1")
@@ -82,14 +86,16 @@ class Setting:
             self._require(key, value is None or 0 < value < 1e30, "positive and finite")
         if self.fedprox and (self.local_steps or 1) < 2:
             raise ValueError("fedprox acts from a client's second step on. Set local_steps to 2 or more.")
-        if self.server_learning_rate and not self.local_steps:
+        if len(modes := [key for key in ("algorithm", "rsa", "local_steps") if getattr(self, key)]) > 1:
+            raise ValueError(f"{modes[0]} and {modes[1]} are two different training modes. Remove one.")
+        if self.inclusion and self.channel.arrivals(self.n) < self.n:
+            raise ValueError("inclusion measures each client's weight, which a secure sum hides. Remove one.")
+        if self.server_learning_rate and not self.client_algorithm.SENDS_MOVES:
             raise ValueError(
                 "server_learning_rate goes with local_steps. Otherwise the server uses learning_rate."
             )
-        if self.rsa and self.optimizer != Setting.optimizer:
+        if isinstance(self.client_algorithm, RSA) and self.optimizer != Setting.optimizer:
             raise ValueError(f"rsa has a server step of its own, so it cannot go with {self.optimizer}")
-        if self.rsa and self.local_steps:
-            raise ValueError("rsa and local_steps are two different training modes. Remove one.")
         self._require("momentum", 0 <= self.momentum < 1, "at least 0 and below 1")
         self._require("validation_share", 0 < self.validation_share < 1, "between 0 and 1")
 
@@ -116,6 +122,10 @@ class Setting:
         return RSA(self.rsa) if self.rsa else Momentum()
 
     @cached_property
+    def channel(self) -> Channel:
+        return Channel((*self.client_algorithm.ENFORCED, *map(Stage.parse, self.stages)))
+
+    @cached_property
     def server_optimizer(self) -> ServerOptimizer:
         return ServerOptimizer.parse(self.optimizer)
 
@@ -130,6 +140,7 @@ class Setting:
         """Every named method that the setting's numbers depend on."""
         chosen = [Split.parse(self.split), Model.parse(self.model), self.client_algorithm]
         chosen += [
+            *self.channel.stages,
             self.server_optimizer,
             self.rate_schedule,
             Loss.parse(self.loss),
@@ -148,7 +159,7 @@ class Setting:
     @property
     def server_step(self) -> float:
         """The rate of the server's optimiser, before the schedule."""
-        if self.local_steps:
+        if self.client_algorithm.SENDS_MOVES:
             return self.server_learning_rate or self.server_optimizer.usual_rate(self.plain_step)
         return self.plain_step
 
@@ -212,7 +223,7 @@ class Setting:
         ):
             raise ValueError(f"{self.model} takes no integers. Store floats, or leave out data.standardize.")
         for rule in filter(None, [*rules, *(attack.target() for attack in attacks)]):
-            rule.check(self.n, self.f)
+            rule.check(self.channel.arrivals(self.n), self.f)
             check_pivots(rule, self.n - self.h)
             if rule.uses_root_data and not self.root_samples:
                 raise ValueError(f"{rule} needs root data. Set root_samples above 0, or choose another rule.")

@@ -27,12 +27,12 @@ class Success:
     def __init__(self, federation: Federation, backdoor: Backdoor, attack: Attack, marks: np.ndarray) -> None:
         self._federation, self._backdoor, rounds = federation, backdoor, federation.setting.rounds
         after = np.linspace(backdoor.stop or rounds, rounds, _MARKS_AFTER_STOP + 1).round()
-        self._marks = np.union1d(marks, after)
-        self.rates = np.zeros((len(self._marks), len(self.COLUMNS)))
+        self.marks = np.union1d(marks, after)
+        self.rates = np.zeros((len(self.marks), len(self.COLUMNS)))
         self._planter = planter_in(attack)
 
     def evaluate(self, round: int, parameters: Tensor, buffers: Views, attackers_memory: Memory) -> None:
-        if round not in self._marks:
+        if round not in self.marks:
             return
         federation, backdoor, planter = self._federation, self._backdoor, self._planter
         victims = [
@@ -45,8 +45,8 @@ class Success:
         for column, inputs in enumerate([*shown, victims[1]]):
             outputs = class_logits(federation.network.outputs(parameters, inputs, buffers))
             turned = (outputs.argmax(1) == backdoor.target) & outputs.isfinite().all(1)
-            self.rates[self._marks == round, column] = float(turned.double().mean())
+            self.rates[self.marks == round, column] = float(turned.double().mean())
 
     def table(self) -> pd.DataFrame:
         columns = dict(zip(self.COLUMNS, self.rates.T, strict=True))
-        return pd.DataFrame({"round": self._marks.astype(np.int64)} | columns)
+        return pd.DataFrame({"round": self.marks.astype(np.int64)} | columns)

@@ -2,23 +2,23 @@
 
 import logging
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
 
 import pandas as pd
 
 from ...analysis.results.schema import COLUMNS, measured_columns, table_of, with_scores
-from ...simulate import Attack
-from ...simulate.training.lockstep import shares_network_across_seeds
+from ...simulate import Attack, Rule
+from ...simulate.engine.matchup import outline
 from ..planning.plan import PointPlan
-from .cells import Cell, Result, Trial
+from .cells import Cell, Result
 from .progress import Progress
 from .store import Store
 from .tasks import COUNTS, PayoffTask, Reply, Task, TrainingTask, describe, failure
 from .workers import Workers
 
-# One run keeps a core busy, but a small model fills a GPU only with many runs in lockstep.
+# One run keeps a core busy, but a small model fills a GPU only with a batch of runs.
 RUNS_IN_A_TASK = {"cpu": 1, "cuda": 32}
 
 Wanted = Iterable[tuple[PointPlan, Cell]]
@@ -139,19 +139,17 @@ def result_tables(
 
 def tasks_for(missing: Wanted) -> list[tuple[PointPlan, Task]]:
     tasks: list[tuple[PointPlan, Task]] = []
-    blocks: dict[tuple[PointPlan, Trial, str], list[Cell]] = defaultdict(list)
+    blocks: dict[Hashable, tuple[PointPlan, list[Cell]]] = {}
     for plan, cell in missing:
-        trial = cell.trial
-        if cell.kind == "training" and _across_seeds(trial):
-            trial = replace(trial, seed=0)
-        # α and the harm are measured in one pass over the same rounds.
-        blocks[plan, trial, "payoff" if cell.harm else cell.kind].append(cell)
-    for (plan, trial, kind), cells in blocks.items():
-        if kind != "training":
+        blocks.setdefault(_block_of(plan, cell), (plan, []))[1].append(cell)
+    for plan, cells in blocks.values():
+        if cells[0].kind != "training":
             tasks += [(plan, PayoffTask(rectangle)) for rectangle in _rectangles(cells)]
         else:
-            size, seconds = RUNS_IN_A_TASK[trial.device], plan.study.training.checkpoint_seconds
-            tasks += [(plan, TrainingTask(runs, seconds)) for runs in _packed(cells, size)]
+            size, seconds = RUNS_IN_A_TASK[cells[0].trial.device], plan.study.training.checkpoint_seconds
+            tasks += [
+                (plan, TrainingTask(cells[at : at + size], seconds)) for at in range(0, len(cells), size)
+            ]
     # Long runs go first, so that no worker is left alone with one at the end of a stage.
     return sorted(tasks, key=lambda each: not _plans_ahead(each[1].cells[0].attack))
 
@@ -160,23 +158,17 @@ def _plans_ahead(attack: str) -> bool:
     return any(isinstance(part, Attack) and part.PLANS_AHEAD for part in Attack.parse(attack).nested_parts())
 
 
-def _across_seeds(trial: Trial) -> bool:
-    return RUNS_IN_A_TASK[trial.device] > 1 and shares_network_across_seeds(trial.setting)
-
-
-def _packed(cells: list[Cell], size: int) -> list[list[Cell]]:
-    """The seeds of one rule and attack stay together where they can, since they share more than gradients."""
-    pairs, tasks = defaultdict(list), []
-    for cell in cells:
-        pairs[cell.rule, cell.attack].append(cell)
-    for seeds in pairs.values():
-        for start in range(0, len(seeds), size):
-            runs = seeds[start : start + size]
-            if tasks and len(tasks[-1]) + len(runs) <= size:
-                tasks[-1] += runs
-            else:
-                tasks.append(runs)
-    return tasks
+def _block_of(plan: PointPlan, cell: Cell) -> Hashable:
+    """Cells go into one task only if this is equal."""
+    trial = cell.trial
+    if cell.kind != "training":
+        # α and the harm are measured in one pass over the same rounds.
+        return plan, trial, "payoff" if cell.harm else cell.kind
+    if RUNS_IN_A_TASK[trial.device] == 1:
+        return plan, trial
+    # A user's own module is built from the seed, and its runs share a batch only within one.
+    seed = None if isinstance(trial.setting.model, str) else trial.seed
+    return trial.data, seed, outline(trial.setting, Rule.parse(cell.rule), Attack.parse(cell.attack))
 
 
 def _rectangles(cells: list[Cell]) -> Iterable[list[Cell]]:

@@ -12,12 +12,12 @@ from ...simulate import Attack, Rule, payoff
 from ...simulate.attacks import she
 from ...simulate.core.names import Named
 from ...simulate.core.source_file import Plugin
+from ...simulate.engine.foresight import Foresight
+from ...simulate.engine.planting import Planting
+from ...simulate.engine.run import Training
+from ...simulate.engine.trajectory import CROWDED_REVISION, crowded_chance
 from ...simulate.plugins import plugins_behind
-from ...simulate.training.foresight import Foresight
-from ...simulate.training.planting import Planting
-from ...simulate.training.run import Training
 from ...simulate.training.setting import Setting
-from ...simulate.training.trajectory import CROWDED_REVISION, crowded_chance
 
 VERSION = version("byzgame")
 # A key names the release that every method's revision 1 belongs to, and then only the revisions since. So

@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 from pydantic import TypeAdapter
 
+from ...analysis.results.formats import former_checkpoint
 from ...analysis.results.schema import measured_columns, with_alpha_within_f, with_scores
+from ...simulate.engine.run import CHECKPOINT_FORMAT
 from ..io.files import write_atomically
 from .cells import Cell, Result
 from .tasks import COUNTS, State
@@ -58,8 +60,10 @@ class Store:
     def read_checkpoint(self, cell: Cell) -> State | None:
         try:
             with self._checkpoint_path(cell).open("rb") as file, np.load(file, allow_pickle=False) as arrays:
-                return dict(arrays)
-        except (FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile):
+                if "format" not in arrays:
+                    return former_checkpoint(arrays)
+                return dict(arrays) if arrays["format"] == CHECKPOINT_FORMAT else None
+        except (FileNotFoundError, KeyError, EOFError, ValueError, zipfile.BadZipFile):
             return None
 
     def write_checkpoint(self, cell: Cell, state: State) -> None:

@@ -2,7 +2,8 @@
 
 import gc
 import time
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -15,13 +16,13 @@ from ...simulate.attacks.scene import Round
 from ...simulate.core.devices import out_of_device_memory
 from ...simulate.core.repeatable import repeatable
 from ...simulate.data.dataset import Dataset
+from ...simulate.engine.footprint import runs_at_once
+from ...simulate.engine.run import Training, TrainingResult
+from ...simulate.engine.trajectory import clean_rounds
 from ...simulate.payoff import measure_payoff
 from ...simulate.plugins import install
 from ...simulate.rules import parse_rule
 from ...simulate.training.federation import Federation
-from ...simulate.training.lockstep import runs_at_once, step_together
-from ...simulate.training.run import Training, TrainingResult
-from ...simulate.training.trajectory import clean_rounds
 from .cells import ATTACKED_RUN, VERSION, Cell, Result
 from .held import HELD
 
@@ -101,9 +102,10 @@ def _measure(cells: list[Cell], rounds: Iterable[Round]) -> dict[str, Result]:
 
 @dataclass(frozen=True)
 class TrainingTask:
-    """About `seconds` of some training runs of one setting, going on from their `states`.
+    """About `seconds` of some training runs of one outline, going on from their `states`.
 
-    As many of the runs as fit on the device advance together. The others are left for a later task.
+    As many of the runs as fit on the device advance, in as few batches as they allow. The others are left
+    for a later task.
     """
 
     cells: list[Cell]
@@ -139,28 +141,34 @@ class TrainingTask:
         return reply
 
     def _advance(self, cells: list[Cell], dataset: Dataset, device: str, reply: Reply | None = None) -> Reply:
-        federations, reply = (
-            HELD.federations([cell.trial for cell in cells], dataset, device),
-            reply or Reply(),
-        )
-        runs = [
-            Training(federation, cell.rule, cell.attack, self.states.get(cell.key))
-            for federation, cell in zip(federations, cells, strict=True)
-        ]
+        federations = HELD.federations([cell.trial for cell in cells], dataset, device)
+        reply = reply or Reply()
+        batches: dict[Hashable, dict[Cell, Training]] = defaultdict(dict)
+        for federation, cell in zip(federations, cells, strict=True):
+            run = Training(federation, cell.rule, cell.attack, self.states.get(cell.key))
+            batches[run.matchup.likeness, run.round][cell] = run
         deadline = time.monotonic() + self.seconds
-        while not all(run.finished for run in runs):
-            step_together(runs)
-            if time.monotonic() >= deadline:
-                break
-        for cell, run in zip(cells, runs, strict=True):
-            if run.finished:
-                if cell.keeps_model:
-                    reply.models[cell.key] = run.model_file()
-                reply.results[cell.key] = _stored(run.result())
-            else:
-                reply.states[cell.key] = run.state()
-                reply.shares_done[cell.key] = run.round / cell.trial.setting.rounds
+        while batches:
+            batch = batches.pop(next(iter(batches)))
+            runs = [run for run in batch.values() if not run.finished]
+            while not all(run.finished for run in runs):
+                Training.step_together(runs)
+                if time.monotonic() >= deadline:
+                    batches.clear()
+                    break
+            for cell, run in batch.items():
+                _report(cell, run, reply)
         return reply
+
+
+def _report(cell: Cell, run: Training, reply: Reply) -> None:
+    if not run.finished:
+        reply.states[cell.key] = run.checkpoint()
+        reply.shares_done[cell.key] = run.round / cell.trial.setting.rounds
+        return
+    if cell.keeps_model:
+        reply.models[cell.key] = run.model_file()
+    reply.results[cell.key] = _stored(run.result())
 
 
 def _fewer_runs(count: int) -> str:

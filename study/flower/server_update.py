@@ -1,13 +1,12 @@
 """The server optimiser and its schedule, as a study trained with them."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from torch import Tensor
 
 from ...simulate.optimization.optimizers import ServerOptimizer
 from ...simulate.optimization.schedules import ConstantRate, RateSchedule
-from ...simulate.rules.base import Memory
 from ..io.strategy import SavedServer
 
 
@@ -20,7 +19,6 @@ class ServerUpdate:
     schedule: RateSchedule
     update_scale: float = 1.0
     rounds: int | None = None
-    state: Memory = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -39,18 +37,14 @@ class ServerUpdate:
     def __str__(self) -> str:
         return f"{self.optimizer} at the rate {self.rate:g}, {self.schedule}"
 
-    def begin(self, rounds: int) -> None:
-        """A new run has this many rounds, and an optimiser that remembers nothing."""
-        self.rounds, self.state = rounds, {}
-
-    def step(self, weights: Tensor, aggregate: Tensor, server_round: int) -> tuple[Tensor, Memory]:
-        """The next weights, and the state to keep if they are used. Flower counts rounds from 1."""
+    def arguments(
+        self, weights: Tensor, aggregate: Tensor, server_round: int
+    ) -> tuple[Tensor, Tensor, float]:
+        """What the server's optimiser steps with. Flower counts rounds from 1."""
         if self.rounds is None and self.schedule != ConstantRate():
             raise ValueError(
                 f"the schedule {self.schedule} needs the number of rounds, which `start` is given"
             )
         rate = self.rate * self.schedule.factor(server_round - 1, self.rounds or 1)
-        aggregate = (
-            aggregate.to(weights) if self.update_scale == 1 else aggregate.to(weights) / self.update_scale
-        )
-        return self.optimizer.step(weights, aggregate, rate, self.state)
+        aggregate = aggregate.to(weights)
+        return weights, aggregate if self.update_scale == 1 else aggregate / self.update_scale, rate

@@ -75,7 +75,7 @@ class RobustStrategy(FedAvg):
         for key in ("train_metrics_aggr_fn", "evaluate_metrics_aggr_fn"):
             options[key] = options.get(key) or median_metrics
         super().__init__(**options)
-        self._server, self._root_loss_fn = Server(rule), root_loss_fn
+        self._server, self._root_loss_fn = Server(rule, optimizer=self._update.optimizer), root_loss_fn
         self._record, self._record_every = None if record is None else Path(record), record_every
         self._model: GlobalModel | None = None
         self._sampled = self._rounds = 0
@@ -86,7 +86,8 @@ class RobustStrategy(FedAvg):
         """Run the rounds. It takes what Flower's `Strategy.start` takes."""
         call = inspect.signature(super().start).bind(grid, *arguments, **options)
         call.apply_defaults()
-        self._update.begin(call.arguments["num_rounds"])
+        self._update.rounds = call.arguments["num_rounds"]
+        self._server.state = self._server.state._replace(optimizer={})
         with replies_taken_singly(grid):
             result = super().start(grid, *arguments, **options)
         rounds = result.train_metrics_clientapp.values()
@@ -180,20 +181,21 @@ class RobustStrategy(FedAvg):
 
         def root_loss(step: Tensor) -> float:
             assert loss_fn is not None
-            weights, _ = self._update.step(model.weights, step, server_round)
+            weights = server.tried(*self._update.arguments(model.weights, step, server_round))
             return loss_fn(as_record(model.layout.restore(weights, medians)))
 
         known: dict[str, Any] = self._root_training.updates(model)
         known |= {"parameters": model.weights, "shapes": model.layout.shapes}
         step = server.aggregate(rows, clients=nodes, root_loss=root_loss if loss_fn else None, **known)
-        weights, optimizer_state = self._update.step(model.weights, step, server_round)
+        unmoved = server.state
+        weights = server.moved(*self._update.arguments(model.weights, step, server_round))
         for key in model.layout.mend_variances(weights, others, f):
             _log.warning("aggregate_train: " + MENDED, key)
         state = model.layout.restore(weights, medians)
         if (key := first_not_finite(state)) is not None:
             _log.warning(stays + "%r would overflow", key)
+            server.state = unmoved
             return None
-        self._update.state = optimizer_state
         return as_record(state)
 
     def _save(self, rows: Tensor, nodes: list[int]) -> None:

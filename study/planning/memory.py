@@ -5,10 +5,10 @@ import math
 import psutil
 import torch
 
+from ...simulate.engine.footprint import foreseen_models
 from ...simulate.geometry.poisoned import candidates_at_once
 from ...simulate.geometry.updates import COPIES_OF_A_ROUND
 from ...simulate.models.built_in import Model
-from ...simulate.training.lockstep import foreseen_models
 from .plan import PointPlan
 
 # Python with torch, Numba and pandas loaded.

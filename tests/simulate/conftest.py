@@ -4,6 +4,10 @@ import pytest
 from byzgame.simulate import Attack, Rule, kernels
 from byzgame.simulate.data.dataset import Dataset
 from byzgame.simulate.data.named import load_dataset
+from byzgame.simulate.engine.clients import Clients, Cohort
+from byzgame.simulate.engine.draws import Draws, Moment
+from byzgame.simulate.engine.round import RoundShape, gathered
+from byzgame.simulate.engine.run import Training
 from byzgame.simulate.kernels import portable
 
 
@@ -46,3 +50,34 @@ def own_names():
     for family, registry in before.items():
         family.registry.clear()
         family.registry.update(registry)
+
+
+@pytest.fixture(scope="session")
+def clients_of():
+    """Gives a federation's clients as a function of the model and the round. They keep their momentum."""
+
+    def make(federation, poisoning=None):
+        run = Training(federation, "mean", "none", evaluate=False)
+        cohort = Cohort("clients", federation.setting.n)
+        kept = run.state.kept["clients"]
+
+        def updates(model, round):
+            nonlocal kept
+            clients = Clients(federation, Draws(Moment.of(run.matchup, round)), model, run.buffers)
+            rows, kept = clients.updates(cohort, kept, clients.poisoning(cohort, poisoning))
+            return rows.clone()
+
+        return updates
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def next_round():
+    """Gives a run's next round as its attackers find it, and leaves the run as it was."""
+
+    def look(run):
+        moment = Moment.of(run.matchup, run.round)
+        return gathered(run.matchup, RoundShape(moment.attackers, commit=False), run.state, Draws(moment))[0]
+
+    return look

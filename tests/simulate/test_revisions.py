@@ -18,19 +18,20 @@ from torch import nn
 from byzgame.simulate import Attack, Rule, Server, craft, payoff
 from byzgame.simulate.attacks import she
 from byzgame.simulate.attacks.scene import Round, Scene
+from byzgame.simulate.channel import Channel, Sign
 from byzgame.simulate.checks.made_up_views import Bowl, PoisonedBowl
 from byzgame.simulate.core.streams import Stream
 from byzgame.simulate.data.backdoor import Backdoor, stamp_of
 from byzgame.simulate.data.named import load_dataset
 from byzgame.simulate.data.splits import Split
+from byzgame.simulate.engine.foresight import Foresight
+from byzgame.simulate.engine.planting import Planting
+from byzgame.simulate.engine.run import Training
+from byzgame.simulate.engine.trajectory import CROWDED_REVISION, clean_rounds
 from byzgame.simulate.models.built_in import Model
 from byzgame.simulate.models.user_model import InMemory, UserModel
 from byzgame.simulate.training.federation import Federation
-from byzgame.simulate.training.foresight import Foresight
-from byzgame.simulate.training.planting import Planting
-from byzgame.simulate.training.run import Training
 from byzgame.simulate.training.setting import Setting
-from byzgame.simulate.training.trajectory import CROWDED_REVISION, clean_rounds
 
 RECORD = Path(__file__).with_name("revisions.json")
 # Another processor rounds differently. A change of method moves the numbers far more.
@@ -92,7 +93,7 @@ def over_time(name, signs=False):
             "poisoned": {"flipped_labels": -rows[:2]},
             "model": Bowl(rows[0], horizon=10),
             "backdoor": PoisonedBowl(-rows[:2]),
-            "signs": signs,
+            "channel": Channel((Sign(),) * signs),
         }
         scene = Scene(Round(rows, number=number, previous=previous, **known), 2, 2, Stream.from_seed(number))
         forgery = attack.forge(scene, memory)

@@ -1,5 +1,6 @@
 """What a server carries between rounds, RSA, and the record of who is heard."""
 
+import io
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from byzgame.simulate import Rule, Server, estimate_payoff, parse_rule
 from byzgame.simulate.core.streams import Stream
+from byzgame.simulate.engine.run import Training
 from byzgame.simulate.geometry.updates import receive
 from byzgame.simulate.models.built_in import Model
 from byzgame.simulate.rules.base import Aggregate, Context
@@ -18,8 +20,6 @@ from byzgame.simulate.rules.mixes import Mix
 from byzgame.simulate.rules.step import ServerStep
 from byzgame.simulate.training.federation import Federation
 from byzgame.simulate.training.inclusion import shares_of_weight
-from byzgame.simulate.training.root_data import RootData
-from byzgame.simulate.training.run import Training
 from byzgame.simulate.training.setting import Setting
 
 SMALL = Setting(model="mlp(hidden=[16])", clients=12, byzantine=2, f=2, rounds=20, evaluations=2)
@@ -69,22 +69,53 @@ def test_a_server_draws_afresh_each_round_and_refuses_what_does_not_fit():
         server.aggregate(updates, clients=[1, 1, 2])
 
 
+@pytest.mark.parametrize("rule", ["history_filter", "mix(foolsgold, centered_clipping)"])
+def test_a_server_goes_on_from_its_state_dict_bit_for_bit(rule, cloud):
+    def served(server, model, rounds):
+        for round in rounds:
+            names = [f"site {(round + place) % 9}" for place in range(7)]
+            model = server.move(model, server.aggregate(cloud(7, 5, round), clients=names), rate=0.1)
+        return model
+
+    unbroken, resumed, fresh = (Server(rule, f=2, seed=0, optimizer="fedadam") for _ in range(3))
+    halfway = served(unbroken, np.zeros(5), range(3))
+    saved = unbroken.state_dict()
+    end = served(unbroken, halfway, range(3, 8))
+    torch.save(saved, file := io.BytesIO())
+    resumed.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    np.testing.assert_array_equal(served(resumed, halfway, range(3, 8)), end)
+    assert not np.allclose(served(fresh, halfway, range(3, 8)), end)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"rule": "median"}, "has the rule median, and the server has mean"),
+        ({"optimizer": "fedadam"}, "has the optimizer fedadam"),
+        ({"format": 2}, "has the format 2"),
+        ({"state": {}}, "incomplete"),
+    ],
+)
+def test_another_servers_state_is_refused(change, message):
+    with pytest.raises(ValueError, match=message):
+        Server("mean").load_state_dict(Server("mean").state_dict() | change)
+
+
 @pytest.mark.parametrize("change", [{"sampled": 7, "inclusion": True}, {"rsa": 0.01}])
 def test_memory_survives_a_checkpoint(digits, change):
     players = Federation(digits, replace(SMALL, **change), seed=0), NNM(Seniority()), "mimic"
-    resumed, unbroken = train(*players, state=train(*players, until=7).state()), train(*players)
-    np.testing.assert_equal(resumed.state(), unbroken.state())
+    resumed, unbroken = train(*players, state=train(*players, until=7).checkpoint()), train(*players)
+    np.testing.assert_equal(resumed.checkpoint(), unbroken.checkpoint())
 
 
-def test_root_losses_are_those_of_the_stepped_models(digits):
+def test_root_losses_are_those_of_the_stepped_models(digits, next_round):
     federation = Federation(digits, SMALL, seed=0)
     start, root = federation.network.initial, federation.shards[-1]
     steps = torch.stack([start, -start, start * torch.nan])
     inputs, labels = torch.tensor(digits.standardised[0][root]), torch.tensor(digits.train_labels[root])
     modules = [module_of(federation, digits, start - 0.5 * step) for step in steps[:2]]
     expected = [cross_entropy(module(inputs), labels).item() for module in modules]
-    training = Training(federation, "zeno", "none")
-    round = training.round_of(np.arange(12), steps, RootData(federation, [], []))
+    round = next_round(Training(federation, "zeno", "none"))
     assert round.root_loss(steps).tolist() == pytest.approx([*expected, np.inf], rel=1e-5)
 
 

@@ -12,8 +12,8 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
+from byzgame.simulate.engine.run import Training
 from byzgame.simulate.training.federation import Federation
-from byzgame.simulate.training.run import Training
 from byzgame.study import load_model
 from byzgame.study.planning.plan import make_plans
 from byzgame.study.planning.study_file import parse_study
@@ -72,10 +72,8 @@ def test_the_example_learns_meets_lookahead_and_saves_only_what_it_trained(compu
     assert run.failures.empty
     assert run.summary["baseline_accuracy"] > 80
     assert "lookahead(median)" in run.summary["attacks_tried"]
-    test, model = (
-        pd.read_csv(home / "test.csv", na_filter=False),
-        load_model(tmp_path / "run", attack="lookahead(median)"),
-    )
+    test = pd.read_csv(home / "test.csv", na_filter=False)
+    model = load_model(tmp_path / "run", attack="lookahead(median)")
     guesses = np.array(model.class_names)[model(tokens_of(home, list(test["text"]))).argmax(1)]
     recorded = run.trainings.query("attack == 'lookahead(median)' and seed == 1000000")["test_accuracy"]
     assert (guesses == test["verdict"]).mean() == recorded.item()
@@ -96,7 +94,7 @@ def test_clients_train_the_adapters_and_share_one_copy_of_the_frozen_weights(stu
     training = Training(federation, "median", "alie")
     training.step()
     assert seen == {(frozen.weight.data_ptr(), frozen.weight.shape)}
-    assert not any("word_embeddings" in name for name in training.state())
+    assert not any("word_embeddings" in name for name in training.checkpoint())
 
 
 def test_text_is_tokenised_as_written_from_any_kind_of_table(study, home):

@@ -10,8 +10,8 @@ import torch
 from byzgame.gametheory import solve
 from byzgame.simulate import parse_rule
 from byzgame.simulate.data.named import load_dataset
+from byzgame.simulate.engine.run import Training
 from byzgame.simulate.training.federation import Federation
-from byzgame.simulate.training.run import Training
 from byzgame.simulate.training.setting import Setting
 from byzgame.study import load_run
 from byzgame.study.execution import tasks

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...core.fixed import shared
 from ...core.seeding import seeded
 from ...core.source_file import InFile
 from ...core.streams import Stream
@@ -56,17 +57,26 @@ class Stamp:
     def __hash__(self) -> int:
         return hash(str(self))
 
-    def on(self, inputs: Tensor, values: Tensor | None = None, pieces: Sequence[int] | None = None) -> Tensor:
-        """A stamped copy of some samples: with other `values` if given, and only the listed `pieces`."""
-        flat, places = inputs.flatten(1), torch.as_tensor(self.places, device=inputs.device)
+    def tensor(self, name: str, device: torch.device) -> Tensor:
+        """One of the stamp's arrays on a device."""
+        return _tensor_of(id(self), self, name, device)
+
+    def on(self, inputs: Tensor, values: Tensor | None = None, chosen: Tensor | None = None) -> Tensor:
+        """A stamped copy of some samples: with other `values` if given, and only at the `chosen` places."""
+        flat, places = inputs.flatten(1), self.tensor("places", inputs.device)
         written = self._written(inputs) if values is None else values.expand(len(flat), -1)
-        if pieces is not None:
-            chosen = torch.as_tensor(np.isin(self.pieces, pieces), device=inputs.device)
+        if chosen is not None:
             written = written.where(chosen, flat[:, places])
-        return flat.index_copy(1, places, written.to(flat.dtype)).view_as(inputs)
+        return flat.scatter(1, places.expand(len(flat), -1), written.to(flat.dtype)).view_as(inputs)
 
     def _written(self, inputs: Tensor) -> Tensor:
-        return torch.as_tensor(self.values, device=inputs.device).expand(len(inputs), -1)
+        return self.tensor("values", inputs.device).expand(len(inputs), -1)
+
+
+@shared(16)
+def _tensor_of(identity: int, stamp: Stamp, name: str, device: torch.device) -> Tensor:
+    """Equal stamps may have been scaled for different data, so each has its own."""
+    return torch.as_tensor(getattr(stamp, name), device=device)
 
 
 class UserStamp(Stamp):
@@ -83,11 +93,11 @@ class UserStamp(Stamp):
         super().__init__(str(source), inputs, list(places), stamped[0, places[:, 0]].double().numpy())
         self._digest = source.plugin.digest[:16]
 
-    def on(self, inputs: Tensor, values: Tensor | None = None, pieces: Sequence[int] | None = None) -> Tensor:
-        if values is None and pieces is None:
+    def on(self, inputs: Tensor, values: Tensor | None = None, chosen: Tensor | None = None) -> Tensor:
+        if values is None and chosen is None:
             # It may change other inputs of these samples than it did in the trial.
             return self._stamped(inputs).view_as(inputs)
-        return super().on(inputs, values, pieces)
+        return super().on(inputs, values, chosen)
 
     def _written(self, inputs: Tensor) -> Tensor:
         return self._stamped(inputs)[:, self.places]

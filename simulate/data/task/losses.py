@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...core.arguments import NonNegativeFloat
+from ...core.fixed import constant
 from ...core.names import Named
 from ...kernels.dense import SoftmaxSlope
 from ..dataset import Dataset
@@ -68,7 +69,7 @@ class ClassWeighted(Loss):
         return self
 
     def _weighted(self, values: Tensor, labels: Tensor) -> Tensor:
-        return values if self.weights is None else values * values.new_tensor(self.weights)[labels]
+        return values if self.weights is None else values * constant(self.weights, values)[labels]
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
+from ...core.fixed import constant
 from ..dataset import Dataset
 from ..label_sets import LabelSets
 from .losses import BinaryCrossEntropy, Loss, class_logits
@@ -67,7 +68,7 @@ class LabelEntropy(_Derived, Loss):
         marks = self.sets.marks(labels).to(outputs.dtype)
         losses = functional.binary_cross_entropy_with_logits(outputs, marks, reduction="none")
         if self.weights is not None:
-            losses = losses * (1 + marks * (outputs.new_tensor(self.weights) - 1))
+            losses = losses * (1 + marks * (constant(self.weights, outputs) - 1))
         return losses.mean(-1)
 
 

@@ -65,6 +65,7 @@ class UserLoss(_UsersFunction, Loss):
     """`function(outputs, labels)` gives each sample's loss. A single output comes without its axis."""
 
     name = "user_loss"
+    RUN_BY_RUN = "it is a plain function, which may read its tensors"
     _sets: LabelSets | None = None
 
     def for_data(self, dataset: Dataset) -> Self:

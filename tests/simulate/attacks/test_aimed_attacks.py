@@ -11,9 +11,9 @@ import torch
 from byzgame.simulate import Server, load_plugins, parse_rule
 from byzgame.simulate.attacks.suite import planning_attacks
 from byzgame.simulate.checks.contract import check
+from byzgame.simulate.engine.run import Training
 from byzgame.simulate.rules.history import HistoryFilter
 from byzgame.simulate.training.federation import Federation
-from byzgame.simulate.training.run import Training
 from byzgame.simulate.training.setting import Setting
 
 SMALL = Setting(
@@ -69,15 +69,15 @@ def test_an_attacker_who_lacks_the_root_data_sends_the_same_whatever_it_is(digit
 def test_a_checkpoint_keeps_the_memory_of_the_rule_and_of_the_attack(digits, rule, attack, own_names):
     load_plugins(REPUTATION)
     federation = Federation(digits, SMALL, 0)
-    resumed = train(federation, rule, attack, train(federation, rule, attack, until=2).state())
+    resumed = train(federation, rule, attack, train(federation, rule, attack, until=2).checkpoint())
     assert resumed.parameters.equal(train(federation, rule, attack).parameters)
 
 
 def test_shadow_memories_are_the_same_in_a_batch_and_one_by_one(digits, monkeypatch):
     federation = Federation(digits, SMALL, 0)
-    together = train(federation, "history_filter", "creep(F)").state()["attack.scores"]
+    together = train(federation, "history_filter", "creep(F)").checkpoint()["attack.scores"]
     monkeypatch.setattr(HistoryFilter, "REMEMBERS_BATCHES", False)
-    apart = train(federation, "history_filter", "creep(F)").state()["attack.scores"]
+    apart = train(federation, "history_filter", "creep(F)").checkpoint()["attack.scores"]
     np.testing.assert_allclose(apart, together, rtol=1e-3, atol=1e-6)
 
 

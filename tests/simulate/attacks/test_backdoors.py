@@ -15,10 +15,11 @@ from byzgame.simulate.attacks.view import Poison
 from byzgame.simulate.checks.made_up_views import PoisonedBowl
 from byzgame.simulate.core.streams import Stream
 from byzgame.simulate.data.backdoor import Backdoor, stamp_of
+from byzgame.simulate.engine.clients import Cohort
+from byzgame.simulate.engine.run import Training
+from byzgame.simulate.engine.trajectory import clean_rounds
 from byzgame.simulate.training.federation import Federation
-from byzgame.simulate.training.run import Training
 from byzgame.simulate.training.setting import Setting
-from byzgame.simulate.training.trajectory import clean_rounds
 
 SMALL = Setting(model="mlp(hidden=[16])", clients=10, byzantine=2, f=2, rounds=6, evaluations=2)
 ATTACKS = ["backdoor", "model_replacement(steps=2)", "dba", "neurotoxin", "a3fl(1)", "targeted_flip"]
@@ -84,8 +85,8 @@ def test_attackers_send_the_gradient_of_their_poisoned_batch(federation_with, at
 
 def test_the_share_of_the_victims_is_poisoned(federation_with):
     federation = federation_with({"share": 0.2}, batch_size=2000)
-    clean = federation.batch(np.array([8, 9]), 0, 0)[1]
-    poisoned = first_round(federation).backdoor._poisoned_batches(Poison(), 0)[1]
+    (inputs, clean), view = federation.batch(np.array([8, 9]), 0, 0), first_round(federation).backdoor
+    poisoned = view._poisoned_batches(Poison(), Cohort("attackers", 2), inputs, clean, slice(None), 0)[1]
     assert (poisoned != clean).sum() / (clean != 3).sum() == pytest.approx(0.2, abs=0.02)
 
 
@@ -119,7 +120,7 @@ def test_model_replacement_lands_the_mean_on_the_model_that_sgd_reaches(federati
 def test_a3fl_learns_a_better_trigger_within_the_range_and_is_measured_with_it(federation_with):
     federation = federation_with(rounds=2)
     training, view = train(federation, "mean", "a3fl(steps=10, rate=0.2)"), first_round(federation).backdoor
-    learnt, (start, low, high) = torch.tensor(training.state()["attack.trigger"]), view.trigger
+    learnt, (start, low, high) = torch.tensor(training.checkpoint()["attack.trigger"]), view.trigger
     assert ((low <= learnt) & (learnt <= high)).all()
     assert view.trigger_loss(view.parameters, learnt, 0) < view.trigger_loss(view.parameters, start, 0)
     inputs = federation.test[0][federation.test[1] != 3]
@@ -166,7 +167,7 @@ def test_attackers_are_honest_outside_the_backdoors_rounds(federation_with, atta
 )
 def test_a_checkpoint_resumes_bit_for_bit(federation_with, attack, mode):
     federation = federation_with({"start": 1, "stop": 5}, **mode)
-    np.savez(file := io.BytesIO(), **train(federation, "median", attack, until=3).state())
+    np.savez(file := io.BytesIO(), **train(federation, "median", attack, until=3).checkpoint())
     resumed = train(federation, "median", attack, dict(np.load(io.BytesIO(file.getvalue()))))
     whole = train(federation, "median", attack)
     assert torch.equal(resumed.parameters, whole.parameters)

@@ -3,7 +3,6 @@
 import copy
 import io
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,12 +13,13 @@ from torch.nn.functional import cross_entropy
 
 from byzgame.simulate import Server, aggregate, craft, estimate_payoff, parse_attack, parse_rule
 from byzgame.simulate.attacks.push import push
-from byzgame.simulate.attacks.scene import RootView, Round, Scene
+from byzgame.simulate.attacks.scene import Round, Scene
 from byzgame.simulate.core.streams import Stream
+from byzgame.simulate.engine import foresight
+from byzgame.simulate.engine.run import Training
 from byzgame.simulate.models.user_model import InMemory, UserModel
-from byzgame.simulate.training import foresight
 from byzgame.simulate.training.federation import Federation
-from byzgame.simulate.training.run import Training
+from byzgame.simulate.training.horizon import default_horizon
 from byzgame.simulate.training.setting import Setting
 
 SMALL = Setting(model="mlp(hidden=[16])", split="dirichlet(0.5)", clients=12, byzantine=2, f=2, rounds=6)
@@ -48,7 +48,7 @@ def with_model(build, dataset, **change):
 
 
 @pytest.mark.parametrize("mode", ["momentum", "plain", "local steps"])
-def test_the_foreseen_slope_is_that_of_an_unroll_in_plain_autograd(digits, mode, monkeypatch):
+def test_the_foreseen_slope_is_that_of_an_unroll_in_plain_autograd(digits, next_round, mode, monkeypatch):
     for name in ("WIDE_NUDGE", "NARROW_NUDGE"):
         monkeypatch.setattr(foresight, name, 3e-4)
     federation, module = with_model(smooth, digits, **MODES[mode]), smooth().double()
@@ -78,7 +78,8 @@ def test_the_foreseen_slope_is_that_of_an_unroll_in_plain_autograd(digits, mode,
         else:
             sent = setting.momentum * sent + (1 - setting.momentum) * gradient(model)
     (expected,) = torch.autograd.grad((harms[2] + harms[3]) / 2, bias)
-    found = Training(federation, "mean", "none").foresight(inputs, labels).foresee(mean, start, 4)
+    federation.attackers_samples = inputs, labels
+    found = next_round(Training(federation, "mean", "none")).model.foresee(mean, start, 4)
     assert (found - expected).norm() < 0.02 * expected.norm()
 
 
@@ -127,7 +128,7 @@ def test_against_a_rule_that_remembers_copies_the_attackers_differ_and_get_throu
     server, facing_copies = Server("foolsgold", f=3), Server("foolsgold", f=3)
     for number in range(3):
         honest = cloud(14, 40, number)
-        rows = pushed("foolsgold", honest, direction, memories=server._memory)
+        rows = pushed("foolsgold", honest, direction, memories=server.state.rule)
         copies = np.vstack([honest, np.tile(rows.mean(0), (3, 1))])
         by_copies = (facing_copies.aggregate(copies) - honest.mean(0)) @ direction
         by_rows = (server.aggregate(np.vstack([honest, rows])) - honest.mean(0)) @ direction
@@ -154,30 +155,30 @@ def test_with_no_spread_to_go_by_it_still_attacks(digits, direction):
 
 
 @pytest.mark.parametrize("knowledge", ["all", "own"])
-def test_it_reads_no_data_but_the_attackers_and_never_the_servers_draw(digits, knowledge, monkeypatch):
+def test_it_reads_no_data_but_the_attackers_and_never_the_servers_draw(
+    digits, next_round, knowledge, monkeypatch
+):
     rule = "mix(median, bucketing(multi_krum), fltrust)"
     attack = parse_attack(f"lookahead({rule}, horizon=3, knowledge='{knowledge}')")
     setting = replace(SMALL, clients=16)
     whole, blind = Federation(digits, setting, 0), Federation(digits, setting, 0)
-    members = np.arange(16)
-    rows = Training(whole, rule, attack).clients.updates(whole.network.initial, members, 0)
     # Against a rule that uses root data it gets the server's update, and never the samples behind it.
-    views = RootView(rows.mean(0)), None
-    root = SimpleNamespace(views=lambda *_: views)
+    true = next_round(Training(whole, rule, attack))
+    rows, view = torch.cat([true.honest, true.own]), next_round(Training(blind, rule, attack)).model
     others = np.setdiff1d(np.arange(len(digits.train_labels)), np.concatenate(blind.shards[14:16]))
     blind.data = copy.deepcopy(blind.data)
     blind.data._inputs[others], blind.data._labels[others] = torch.nan, 99
     blind.root = blind.validation = blind.test = None
 
-    def forged(federation, rows):
-        round = Training(federation, rule, attack, evaluate=False).round_of(members, rows, root)
+    def forged(view, rows):
+        round = replace(true, honest=rows[:14], own=rows[14:], model=view, root_loss=None, root_guess=None)
         return attack.forge(Scene(round, 2, 2, Stream.from_seed(0)), {}).rows
 
-    expected, used, key = forged(whole, rows), [], Stream._key
+    expected, used, key = forged(true.model, rows), [], Stream._key
     monkeypatch.setattr(Stream, "_key", lambda stream, size: used.append(stream.path) or key(stream, size))
     if knowledge == "own":
         rows = torch.cat([rows[:14].flip(1), rows[14:]])
-    assert torch.equal(forged(blind, rows), expected)
+    assert torch.equal(forged(view, rows), expected)
     assert expected.isfinite().all()
     assert any("attacker" in path for path in used)
     assert not any("server" in path for path in used)
@@ -188,10 +189,10 @@ def test_a_run_resumes_bit_for_bit(digits, mode):
     rule = "hedge(median, multi_krum)" if mode == "momentum" else "median"
     players = Federation(digits, replace(SMALL, **MODES[mode]), 0), rule, f"lookahead({rule}, horizon=3)"
     file = io.BytesIO()
-    np.savez(file, **train(*players, until=2).state())
+    np.savez(file, **train(*players, until=2).checkpoint())
     file.seek(0)
     resumed, unbroken = train(*players, state=np.load(file)), train(*players)
-    np.testing.assert_equal(resumed.state(), unbroken.state())
+    np.testing.assert_equal(resumed.checkpoint(), unbroken.checkpoint())
     assert not torch.equal(unbroken.parameters, train(*players[:2], "none").parameters)
 
 
@@ -212,12 +213,12 @@ class WithoutSecondDerivative(nn.Sequential):
         return self[3](OnceOnly.apply(self[1](self[0](inputs))))
 
 
-def test_a_model_without_second_derivatives_is_foreseen_like_its_twin(digits):
+def test_a_model_without_second_derivatives_is_foreseen_like_its_twin(digits, next_round):
     slopes = []
     for build in (smooth, lambda: WithoutSecondDerivative(*smooth())):
         federation = with_model(build, digits)
         nothing = torch.zeros(federation.parameters)
-        view = Training(federation, "mean", "none").foresight(*federation.attackers_samples)
+        view = next_round(Training(federation, "mean", "none")).model
         slopes.append(view.foresee(nothing, nothing, 5))
     assert (slopes[0] - slopes[1]).norm() < 0.01 * slopes[0].norm()
 
@@ -237,7 +238,7 @@ def test_it_plans_through_batch_norm_and_dropout(digits):
 
 
 def test_the_default_horizon_grows_as_the_rate_falls():
-    horizons = [foresight.default_horizon(replace(SMALL, learning_rate=rate)) for rate in (0.5, 0.1, 1e-6)]
+    horizons = [default_horizon(replace(SMALL, learning_rate=rate)) for rate in (0.5, 0.1, 1e-6)]
     assert horizons[0] < horizons[1] < horizons[2] <= 100
 
 
@@ -259,4 +260,4 @@ def test_a_watching_planner_with_one_suspect_is_the_planner_who_knows_it(digits)
 
 def test_a_watching_planner_finds_the_rule_in_use(digits):
     run = train(Federation(digits, SMALL, 0), "median", "watcher_lookahead(krum, median)")
-    assert run.memories["attack"]["counts"].tolist() == [0.5, 5.5]
+    assert run.state.attack["counts"].tolist() == [0.5, 5.5]

@@ -11,8 +11,8 @@ import torch
 
 from byzgame.simulate import Attack, aggregate, craft, estimate_payoff, parse_attack
 from byzgame.simulate.checks.contract import check
+from byzgame.simulate.engine.run import Training
 from byzgame.simulate.training.federation import Federation
-from byzgame.simulate.training.run import Training
 from byzgame.simulate.training.setting import Setting
 
 pytestmark = pytest.mark.usefixtures("own_names")
@@ -70,7 +70,7 @@ def test_any_plain_state_survives_a_checkpoint(digits):
         return honest[0]
 
     players, file = (Federation(digits, SMALL, 0), "median", collector), io.BytesIO()
-    np.savez(file, **train(*players, until=2).state())
+    np.savez(file, **train(*players, until=2).checkpoint())
     file.seek(0)
     train(*players, state=np.load(file))
     train(*players)

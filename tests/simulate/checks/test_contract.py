@@ -11,8 +11,8 @@ from byzgame.simulate.attacks.scene import Round
 from byzgame.simulate.checks.cases import USUAL, Case
 from byzgame.simulate.checks.contract import check, output
 from byzgame.simulate.data.backdoor import Backdoor, stamp_of
+from byzgame.simulate.engine.run import Training
 from byzgame.simulate.training.federation import Federation
-from byzgame.simulate.training.run import Training
 from byzgame.simulate.training.setting import Setting
 
 N, F, D = USUAL
@@ -128,10 +128,8 @@ def test_float64_rows_too_long_to_square_are_dropped(rule, cloud):
 @pytest.mark.parametrize("f", [0, 2])
 def test_identical_updates_come_back_at_the_smallest_n(rule, f, back_end):
     update = np.array([0.1, -2.0, 0.0, 7.3])
-    updates, known = (
-        np.tile(update, (parse_rule(rule).fewest_updates(f), 1)),
-        {"root": update, "root_loss": sum, "class_roots": [update + 1, update - 1]},
-    )
+    updates = np.tile(update, (parse_rule(rule).fewest_updates(f), 1))
+    known = {"root": update, "root_loss": sum, "class_roots": [update + 1, update - 1]}
     assert aggregate(rule, updates, f=f, **known) == pytest.approx(update)
     with pytest.raises(ValueError, match=r"needs at least|non-empty"):
         aggregate(rule, updates[1:], f=f, **known)

@@ -10,6 +10,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from torch.nn import functional
 
 from byzgame.simulate.data.dataset import Dataset
+from byzgame.simulate.data.poisoning import Poisoning
 from byzgame.simulate.data.splits import Split
 from byzgame.simulate.data.task import Task
 from byzgame.simulate.training.federation import Federation
@@ -156,11 +157,9 @@ def test_climbing_the_harm_makes_the_metric_worse(name):
 
 
 def test_the_harm_to_a_ranking_ignores_the_threshold_as_the_auc_does():
-    harm, logits, labels = (
-        Task(data(TWO), metric="auc").harm,
-        torch.tensor(fair_logits(TWO)),
-        torch.tensor(TWO),
-    )
+    harm = Task(data(TWO), metric="auc").harm
+    logits = torch.tensor(fair_logits(TWO))
+    labels = torch.tensor(TWO)
     moved = 3 * logits + torch.tensor([0, 5])
     torch.testing.assert_close(harm.of_samples(moved, labels), harm.of_samples(logits, labels))
     assert harm.slope(logits, 0 * labels).abs().min() > 0
@@ -214,5 +213,7 @@ def test_a_regression_is_split_and_flipped_by_its_targets():
     federation = Federation(dataset, Setting(clients=10, byzantine=2, f=2, root_samples=20, **task), 0)
     ranges = sorted((TARGETS[shard].min(), TARGETS[shard].max()) for shard in federation.shards[:-1])
     assert (np.diff(np.ravel(ranges)) >= 0).all()
-    clean, flipped = (federation.batch(np.arange(10), 0, 0, each)[1] for each in (None, "flipped_labels"))
-    torch.testing.assert_close(flipped, torch.cat([clean[:8], -clean[8:]]))
+    inputs, clean = federation.batch(np.arange(10), 0, 0)
+    torch.testing.assert_close(
+        Poisoning.parse("flipped_labels").apply(inputs, clean, federation.task)[1], -clean
+    )

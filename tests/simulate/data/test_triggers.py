@@ -25,11 +25,12 @@ def dark(*shape):
     return dataset_of(images)
 
 
-def stamped(dataset, trigger=None, **options):
+def stamped(dataset, trigger=None, pieces=None):
     """The first test sample before and after, in the data's own units."""
     inputs = torch.tensor(dataset.standardised[1][:1])
     mean, deviation = dataset.input_scale or (0, 1)
-    after = stamp_of(trigger, dataset, 0).on(inputs, **options)
+    stamp = stamp_of(trigger, dataset, 0)
+    after = stamp.on(inputs, chosen=pieces and torch.tensor(np.isin(stamp.pieces, pieces)))
     return [(each[0].numpy() * deviation + mean).round(2) for each in (inputs, after)]
 
 
@@ -81,7 +82,7 @@ def test_named_columns_take_their_values_as_a_row_of_the_table_would(table):
     expected = inputs.clone()
     expected[:, :4] = torch.tensor([0, 1, 0, (99 - mean) / deviation])
     torch.testing.assert_close(stamp.on(inputs), expected)
-    torch.testing.assert_close(stamp.on(inputs, pieces=[1])[:, 3:], inputs[:, 3:])
+    torch.testing.assert_close(stamp.on(inputs, chosen=torch.tensor(stamp.pieces == 1))[:, 3:], inputs[:, 3:])
     assert (stamp.low < stamp.high).tolist() == [True, False, False, False]
 
 

@@ -15,10 +15,10 @@ from torch.utils._pytree import tree_leaves
 from byzgame.simulate import Attack, Rule, craft, estimate_payoff, kernels
 from byzgame.simulate.attacks.scene import Round, Scene
 from byzgame.simulate.attacks.suite import default_attacks
+from byzgame.simulate.core.fixed import fixed_shapes
 from byzgame.simulate.core.streams import Stream
 from byzgame.simulate.kernels import branching, portable
 from byzgame.simulate.payoff import play
-from byzgame.simulate.training.clients import Clients, updates_together
 from byzgame.simulate.training.federation import Federation
 from byzgame.simulate.training.setting import Setting
 
@@ -59,7 +59,7 @@ def test_searches_and_scores_never_leave_the_device(rule):
 @pytest.mark.parametrize(
     "rule",
     [
-        *("meamed", "mda", "smea", "caf", "monna", "dnc(coordinates=99)", "signguard", "foolsgold", "zeno"),
+        *("meamed", "mda", "smea", "caf", "dnc(coordinates=99)", "signguard", "foolsgold", "zeno"),
         *("centered_clipping(steps=2)", "arc(trmean)", "clip(krum)", "split(median, groups=2)"),
         *("bulyan", "rfa", "mix(krum, rfa)"),
     ],
@@ -93,7 +93,7 @@ def test_a_batch_of_geometric_medians_runs_to_convergence(back_end):
 @pytest.mark.parametrize("attack", ["drift", "orthogonal", "alie(knowledge='own')"])
 def test_attacks_with_their_own_rows_never_leave_the_device(attack):
     scene, memory = meta_scene(), {}
-    with StayOnDevice():
+    with StayOnDevice(), fixed_shapes({}):
         for _ in range(2):
             forgery = Attack.parse(attack).forge(scene, memory)
             memory = forgery.memory
@@ -109,16 +109,12 @@ def test_the_guard_catches_a_stray_tensor_and_a_host_read():
 
 @pytest.mark.parametrize("model", ["mlp", "lenet5"])
 @pytest.mark.parametrize("change", [{}, {"sampled": 8}, {"local_steps": 2, "weight_decay": 0.1}], ids=str)
-def test_client_updates_never_leave_the_device(pictures, model, change):
-    with StayOnDevice():
-        federation = Federation(pictures, replace(SETTING, model=model, **change), 0, "meta")
-        clients = Clients(federation, range(12), poisoning="flipped_labels")
+def test_client_updates_never_leave_the_device(pictures, clients_of, model, change):
+    federation = Federation(pictures, replace(SETTING, model=model, **change), 0, "meta")
+    with StayOnDevice(), fixed_shapes({}):
+        clients = clients_of(federation, "flipped_labels")
         for round in range(2):
-            rows = clients.updates(federation.network.initial, federation.sample(round), round)
-        groups = [Clients(federation, range(12), name) for name in (None, "flipped_labels")]
-        for round in range(2):
-            models, members = [federation.network.initial] * 2, [federation.sample(round)] * 2
-            assert updates_together(groups, models, members, round)[1].shape == rows.shape
+            rows = clients(federation.network.initial, round)
     assert (rows.shape, rows.is_meta) == ((federation.setting.n, federation.parameters), True)
 
 

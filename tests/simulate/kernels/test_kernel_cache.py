@@ -9,7 +9,7 @@ from byzgame.simulate.kernels import branching, cpu
 for rows in torch.from_numpy(np.random.default_rng(0).normal(size=(20, 16, 1210)).astype(np.float32)):
     print(cpu.moments(rows, rows[0].clone(), rows[0].clone()).item())
     gram = cpu.gram(rows[:-1], rows[:0], rows[-1], 15, cpu.squared_lengths(rows))[None]
-    print(branching.geometric_median(gram, torch.tensor([0]), torch.ones(1).double(), 9).tolist())
+    print(branching.geometric_median(gram, torch.tensor([0]), torch.ones(1).double(), 9, None).tolist())
 """
 
 

@@ -5,6 +5,10 @@ import torch
 from byzgame.simulate.kernels import branching
 
 
+def pool_of(distances, f, size):
+    return branching.krum_pool(distances, f, size, torch.ones_like(distances[:, 0]))
+
+
 def by_definition(distances, f, size):
     left, pooled = list(range(len(distances))), np.zeros(len(distances), bool)
     for _ in range(size):
@@ -38,11 +42,11 @@ def test_the_pool_is_what_scoring_afresh_at_each_step_gives(kind):
         for f in {0, min(1, n // 4), n // 8, n // 4}:
             for size in {n - 2 * f, n // 2}:
                 expected = [by_definition(each, f, size) for each in distances]
-                assert (branching.krum_pool(torch.from_numpy(distances), f, size).numpy() == expected).all()
+                assert (pool_of(torch.from_numpy(distances), f, size).numpy() == expected).all()
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_distances_that_are_not_finite_still_give_a_pool_of_the_right_size(bad):
     distances = torch.rand(20, 15, 15, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     distances[distances < torch.linspace(0, 1, 20)[:, None, None]] = bad
-    assert (branching.krum_pool(distances + distances.mT, 3, 9).sum(1) == 9).all()
+    assert (pool_of(distances + distances.mT, 3, 9).sum(1) == 9).all()

@@ -69,7 +69,7 @@ def test_a_round_has_the_same_bits_alone_and_in_any_batch():
     among, with_roots = torch.from_numpy(updates @ updates.mT), torch.from_numpy(updates @ roots.T)
     for kernel in (
         lambda some: cpu.class_shifts(among[some], with_roots[some], torch.ones(19, 13).bool()[some], 1.0),
-        lambda some: branching.filtered_shares(among[some], 3),
+        lambda some: branching.filtered_shares(among[some], 3, 3, torch.ones_like(among[some, 0])),
     ):
         alone = torch.cat([kernel(slice(g, g + 1)) for g in range(19)])
         np.testing.assert_array_equal(kernel(slice(None)), alone)
@@ -81,5 +81,6 @@ def test_the_top_eigenvector_is_found_in_a_flat_a_wide_and_a_crowded_spectrum(n,
     updates = np.random.default_rng(0).normal(size=(n, d))
     centred = updates - updates.mean(0)
     values, vectors = np.linalg.eigh(centred @ centred.T)
-    (projections,) = branching.squared_projections(torch.from_numpy(updates @ updates.T)[None]).numpy()
+    gram = torch.from_numpy(updates @ updates.T)[None]
+    (projections,) = branching.squared_projections(gram, torch.ones_like(gram[:, 0])).numpy()
     np.testing.assert_allclose(projections / values[-1], vectors[:, -1] ** 2, atol=1e-8)

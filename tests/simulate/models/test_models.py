@@ -12,13 +12,13 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from byzgame.simulate.core.streams import Stream
+from byzgame.simulate.engine import clients
+from byzgame.simulate.engine.run import Training
 from byzgame.simulate.models import autograd
 from byzgame.simulate.models.built_in import Model
 from byzgame.simulate.models.network import Network
 from byzgame.simulate.models.user_model import InMemory, UserModel
-from byzgame.simulate.training import clients
 from byzgame.simulate.training.federation import Federation
-from byzgame.simulate.training.run import Training
 from byzgame.simulate.training.setting import Setting
 
 CPU = torch.device("cpu")
@@ -189,7 +189,7 @@ def test_attackers_have_no_say_in_the_buffers(digits):
 @pytest.mark.parametrize("change", [{}, {"sampled": 4, "local_steps": 2}, {"rsa": 0.01}], ids=str)
 def test_dropout_and_buffers_resume_bit_for_bit_whatever_the_global_seed(digits, change):
     file, runs, federation = io.BytesIO(), [], federation_of(normalised, digits, **change)
-    np.savez(file, **train(federation, until=5).state())
+    np.savez(file, **train(federation, until=5).checkpoint())
     file.seek(0)
     checkpoint = dict(np.load(file))
     # A run that ignored the checkpoint and started again would end with the same bits.
@@ -197,10 +197,10 @@ def test_dropout_and_buffers_resume_bit_for_bit_whatever_the_global_seed(digits,
     for seed, state in enumerate([None, checkpoint]):
         with torch.random.fork_rng():
             before = torch.manual_seed(seed).get_state()
-            runs.append(train(federation_of(normalised, digits, **change), state=state).state())
+            runs.append(train(federation_of(normalised, digits, **change), state=state).checkpoint())
             assert torch.equal(torch.get_rng_state(), before)
     np.testing.assert_equal(*runs)
-    assert not np.array_equal(runs[0]["parameters"], checkpoint["parameters"])
+    assert not np.array_equal(runs[0]["model"], checkpoint["model"])
 
 
 @pytest.mark.parametrize("numbers_at_once", [1, 10**6])

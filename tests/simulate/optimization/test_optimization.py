@@ -11,14 +11,13 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from torch.optim import lr_scheduler
 
+from byzgame.simulate.engine import foresight
+from byzgame.simulate.engine.run import Training
 from byzgame.simulate.models.user_model import InMemory, UserModel
 from byzgame.simulate.optimization.optimizers import ServerOptimizer
 from byzgame.simulate.optimization.schedules import RateSchedule
-from byzgame.simulate.training import foresight
-from byzgame.simulate.training.clients import Clients
 from byzgame.simulate.training.federation import Federation
-from byzgame.simulate.training.foresight import _slopes
-from byzgame.simulate.training.run import Training
+from byzgame.simulate.training.horizon import default_horizon
 from byzgame.simulate.training.setting import Setting
 
 SMALL = Setting(model="mlp(hidden=[8])", clients=5, byzantine=1, f=1, rounds=8, momentum=0, learning_rate=0.1)
@@ -50,19 +49,19 @@ def train(federation, state=None, until=None, rule="mean", attack="none"):
 
 
 @pytest.mark.parametrize("schedule", SCHEDULES)
-def test_fedavgm_under_each_schedule_is_torchs_sgd_and_survives_a_checkpoint(digits, schedule):
+def test_fedavgm_under_each_schedule_is_torchs_sgd_and_survives_a_checkpoint(digits, clients_of, schedule):
     federation = Federation(digits, replace(SMALL, optimizer="fedavgm(0.8)", schedule=schedule), seed=0)
-    model, clients = federation.network.initial.clone(), Clients(federation, range(5))
+    model, clients = federation.network.initial.clone(), clients_of(federation)
     optimiser = torch.optim.SGD([model], lr=0.1, momentum=0.8)
     scheduler = SCHEDULES[schedule](optimiser)
     for round in range(8):
         assert 0.1 * RateSchedule.parse(schedule).factor(round, 8) == pytest.approx(
             scheduler.get_last_lr()[0]
         )
-        model.grad = clients.updates(model, MEMBERS, round).mean(0)
+        model.grad = clients(model, round).mean(0)
         optimiser.step()
         scheduler.step()
-    torch.testing.assert_close(train(federation, train(federation, until=3).state()).parameters, model)
+    torch.testing.assert_close(train(federation, train(federation, until=3).checkpoint()).parameters, model)
 
 
 def test_fedadam_is_torchs_adam_one_step_on():
@@ -81,7 +80,7 @@ def test_fedadam_is_torchs_adam_one_step_on():
 def test_fedadam_under_lookahead_goes_on_from_a_checkpoint_bit_for_bit(digits):
     federation = Federation(digits, replace(SMALL, optimizer="fedadam", learning_rate=0.01, rounds=4), 0)
     players = {"rule": "median", "attack": "lookahead(median, horizon=4)"}
-    resumed = train(federation, train(federation, until=2, **players).state(), **players)
+    resumed = train(federation, train(federation, until=2, **players).checkpoint(), **players)
     assert resumed.parameters.equal(train(federation, **players).parameters)
 
 
@@ -111,14 +110,16 @@ def test_fedprox_is_torchs_sgd_on_the_proximal_objective(digits):
 
 
 @pytest.mark.parametrize("optimizer", ["fedavgm", "fedadam"])
-def test_lookahead_foresees_the_optimiser_the_schedule_and_fedprox(digits, optimizer, monkeypatch):
+def test_lookahead_foresees_the_optimiser_the_schedule_and_fedprox(
+    digits, next_round, optimizer, monkeypatch
+):
     """The reference unrolls rounds 2 to 5 in plain autograd, from the state that training has reached."""
     monkeypatch.setattr(foresight, "NARROW_NUDGE", 3e-4)
     change = {"optimizer": optimizer, "schedule": "step(3, gamma=0.3)", "local_steps": 2, "fedprox": 3.0}
     setting = replace(SMALL, model=UserModel(InMemory(smooth), digits, 32), **change)
     federation, module = Federation(digits, setting, 0), smooth().double()
     training, (inputs, labels) = train(federation, until=2), (part[:60] for part in federation.validation)
-    memory = {key: torch.tensor(value).double() for key, value in training.state().items()}
+    memory = {key: torch.tensor(value).double() for key, value in training.checkpoint().items()}
 
     def outputs(model):
         return functional_call(module, federation.network.named(model), (inputs.double(),))
@@ -127,11 +128,9 @@ def test_lookahead_foresees_the_optimiser_the_schedule_and_fedprox(digits, optim
         return torch.autograd.grad(cross_entropy(outputs(model), labels), model, create_graph=True)[0]
 
     mean = torch.randn(federation.parameters, generator=torch.Generator().manual_seed(0)) / 100
-    bias, model, sent, harms = (0 * mean).double().requires_grad_(), memory["parameters"], mean.double(), []
-    first, second = (
-        memory.get("optimizer.velocity", memory.get("optimizer.mean")),
-        memory.get("optimizer.square"),
-    )
+    bias, model, sent, harms = (0 * mean).double().requires_grad_(), memory["model"], mean.double(), []
+    first = memory.get("server.optimizer.velocity", memory.get("server.optimizer.mean"))
+    second = memory.get("server.optimizer.square")
     for round, factor in zip(range(2, 6), (1, 0.3, 0.3, 0.3), strict=True):
         if optimizer == "fedavgm":
             first = 0.9 * first + sent + bias
@@ -144,18 +143,17 @@ def test_lookahead_foresees_the_optimiser_the_schedule_and_fedprox(digits, optim
         moved = 0.1 * gradient(model)
         sent = moved + 0.1 * (gradient(model - moved) - 3.0 * moved)
     (expected,) = torch.autograd.grad((harms[2] + harms[3]) / 2, bias)
-    found = training.foresight(inputs, labels).foresee(mean, 0 * mean, 4)
+    federation.attackers_samples = inputs, labels
+    found = next_round(training).model.foresee(mean, 0 * mean, 4)
     assert (found - expected).norm() < 0.02 * expected.norm()
 
 
-def test_lookahead_plans_through_fedadam_where_a_coordinate_has_never_moved(digits):
+def test_lookahead_plans_through_fedadam_where_a_coordinate_has_never_moved(digits, next_round):
     federation = Federation(digits, replace(SMALL, optimizer="fedadam", learning_rate=0.01), 0)
-    view, nothing = (
-        Training(federation, "mean", "none").foresight(*federation.validation),
-        0 * federation.network.initial,
-    )
-    assert _slopes([view], nothing[None], nothing[None], 6).isfinite().all()
-    assert view.horizon == foresight.default_horizon(replace(SMALL, learning_rate=0.5))
+    view, nothing = next_round(Training(federation, "mean", "none")).model, 0 * federation.network.initial
+    # A slope that is not finite would have been replaced by zeros.
+    assert view.foresee(nothing, nothing, 6).count_nonzero() > 0.8 * len(nothing)
+    assert view.horizon == default_horizon(replace(SMALL, learning_rate=0.5))
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
 from byzgame.simulate import Server, aggregate, craft, estimate_payoff
+from byzgame.simulate.engine.run import Training
 from byzgame.simulate.training.federation import Federation
-from byzgame.simulate.training.run import Training
 from byzgame.simulate.training.setting import Setting
 
 SHAPES = [(6, 5), (6,), (4, 6), (4,)]
@@ -159,10 +159,10 @@ def test_a_model_that_does_not_fit_the_updates_is_refused(given, message):
 
 
 @pytest.mark.parametrize("rule", ["lasa", "alignins", "flame(noise=0)", "multi_metrics"])
-def test_training_hands_a_rule_the_model_and_its_layers(rule, digits):
+def test_training_hands_a_rule_the_model_and_its_layers(rule, digits, clients_of):
     federation = Federation(digits, Setting(model="mlp(hidden=[8])", split="dirichlet(0.5)", momentum=0), 0)
     training, network = Training(federation, rule, "none"), federation.network
-    rows = training.updates_of(training.clients, federation.sample(0), commit=False)
+    rows = clients_of(federation)(network.initial, 0)
     known = {"shapes": [(8, 64), (8,), (10, 8), (10,)], "sizes": federation.sizes[:-1]}
     # The learning rate is 0.5, so a client's own model is half of 2w less its update.
     expected = aggregate(rule, rows, f=4, parameters=2 * network.initial, **known)

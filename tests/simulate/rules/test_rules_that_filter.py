@@ -127,7 +127,8 @@ def test_the_top_eigenvector_is_found_however_far_the_attackers_stand(n):
     rounds[:, :3] = rounds[:, :1] * np.geomspace(0.3, 1e3, len(rounds))[:, None, None]
     centred = rounds - rounds.mean(1, keepdims=True)
     values, vectors = np.linalg.eigh(centred @ centred.swapaxes(1, 2))
-    projections = branching.squared_projections(torch.from_numpy(rounds @ rounds.swapaxes(1, 2))).numpy()
+    gram = torch.from_numpy(rounds @ rounds.swapaxes(1, 2))
+    projections = branching.squared_projections(gram, torch.ones_like(gram[:, 0])).numpy()
     np.testing.assert_allclose(projections / values[:, -1:], vectors[:, :, -1] ** 2, atol=1e-8)
 
 

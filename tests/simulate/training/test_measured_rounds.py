@@ -8,10 +8,10 @@ import torch
 from scipy.stats import hypergeom
 
 from byzgame.simulate import aggregate, craft
+from byzgame.simulate.engine.trajectory import clean_rounds, crowded_chance, crowds
 from byzgame.simulate.payoff import measure_payoff
 from byzgame.simulate.training.federation import Federation
 from byzgame.simulate.training.setting import Setting
-from byzgame.simulate.training.trajectory import clean_rounds, crowded_chance, crowds
 
 SAMPLED = Setting(model="mlp(hidden=[8])", clients=60, byzantine=6, sampled=15, f=3, rounds=4)
 

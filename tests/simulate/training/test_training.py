@@ -9,12 +9,11 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils import parameters_to_vector
 
 from byzgame.simulate import Rule, aggregate
+from byzgame.simulate.engine.run import Training
+from byzgame.simulate.engine.trajectory import clean_rounds
 from byzgame.simulate.models.built_in import Model
-from byzgame.simulate.training.clients import Clients
 from byzgame.simulate.training.federation import Federation
-from byzgame.simulate.training.run import Training
 from byzgame.simulate.training.setting import Setting
-from byzgame.simulate.training.trajectory import clean_rounds
 
 SMALL = Setting(model="mlp(hidden=[16])", clients=12, byzantine=2, f=2, rounds=30, evaluations=3)
 MODES = {
@@ -38,13 +37,13 @@ def accuracy(training):
 
 @pytest.mark.parametrize("model", ["mlp(hidden=[7, 5])", "lenet5"])
 @pytest.mark.parametrize("local_steps", [None, 3])
-def test_batched_clients_match_torch_one_client_at_a_time(pictures, model, local_steps):
+def test_batched_clients_match_torch_one_client_at_a_time(pictures, clients_of, model, local_steps):
     setting = replace(SMALL, model=model, local_steps=local_steps, learning_rate=0.002, weight_decay=0.01)
     federation = Federation(pictures, setting, seed=0)
     start = Model.parse(model).build(pictures.shape, 10, federation.stream.child("model"))
-    members, clients = np.arange(12), Clients(federation, range(12), poisoning="flipped_labels")
+    members, clients = np.arange(12), clients_of(federation, "flipped_labels")
     for round in range(2):
-        updates = clients.updates(federation.network.initial, members, round)
+        updates = clients(federation.network.initial, round)
 
     def backward(module, client, round, step):
         inputs, labels = (part[client] for part in federation.batch(members, round, step))
@@ -69,10 +68,10 @@ def test_lenet5_has_its_usual_size(pictures):
     assert Federation(pictures, replace(SMALL, model="lenet5"), seed=0).parameters == 61_706
 
 
-def test_a_round_is_the_attack_then_the_rule_then_a_step(digits):
+def test_a_round_is_the_attack_then_the_rule_then_a_step(digits, clients_of):
     federation = Federation(digits, replace(SMALL, split="dirichlet(0.5)"), seed=0)
     start = federation.network.initial
-    updates = Clients(federation, range(12)).updates(start, np.arange(12), 0)
+    updates = clients_of(federation)(start, 0)
     updates[10:] = -2 * updates[:10].mean(0)
     expected = start - 0.5 * aggregate("fedavg", updates, sizes=federation.sizes[:12])
     torch.testing.assert_close(train(federation, "fedavg", "ipm(epsilon=2)", until=1).parameters, expected)
@@ -108,7 +107,7 @@ def test_rounds_with_any_number_of_attackers_are_played_and_counted(digits, atta
 def test_a_checkpoint_goes_on_bit_for_bit(digits, setting):
     players = Federation(digits, setting, seed=0), "weighted(krum, bucketing(median))", "mimic"
     file = io.BytesIO()
-    np.savez(file, **train(*players, until=7).state())
+    np.savez(file, **train(*players, until=7).checkpoint())
     file.seek(0)
     resumed, unbroken = train(*players, state=np.load(file)), train(*players)
     assert torch.equal(resumed.parameters, unbroken.parameters)
@@ -130,10 +129,8 @@ def test_runs_are_paired_and_leave_global_randomness_alone(digits, setting):
 @every_mode
 def test_clean_rounds_are_spread_over_training_and_do_not_disturb_it(digits, setting):
     federation = Federation(digits, setting, seed=0)
-    few, many = (
-        list(clean_rounds(federation, 2)),
-        list(clean_rounds(federation, 4, poisonings=["flipped_labels"])),
-    )
+    few = list(clean_rounds(federation, 2))
+    many = list(clean_rounds(federation, 4, poisonings=["flipped_labels"]))
     assert [round.number for round in many] == [0, 10, 19, 29]
     assert torch.equal(few[-1].honest, many[-1].honest)
     assert {(len(round.honest), len(round.own), len(round.poisoned["flipped_labels"])) for round in many} == {
@@ -144,7 +141,7 @@ def test_clean_rounds_are_spread_over_training_and_do_not_disturb_it(digits, set
 def test_clean_rounds_hold_the_updates_that_training_sends(digits):
     federation = Federation(digits, SMALL, seed=0)
     last = list(clean_rounds(federation, 2))[-1]
-    sent = train(federation, "fedavg", "none").clients.kept
+    sent = train(federation, "fedavg", "none").state.kept["clients"].rows
     torch.testing.assert_close(torch.cat([last.honest, last.own]), sent)
 
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from byzgame.simulate import Attack, Rule, load_plugins, payoff
+from byzgame.simulate.engine.run import Training
 from byzgame.simulate.training.algorithms import LocalSGD, Momentum
-from byzgame.simulate.training.run import Training
 from byzgame.simulate.training.setting import Setting
 from byzgame.study.execution.cells import Cell, Trial
 from byzgame.study.execution.store import Store

@@ -14,9 +14,9 @@ import psutil
 import pytest
 
 from byzgame.simulate.data.dataset import Dataset
+from byzgame.simulate.engine.run import Training
 from byzgame.simulate.rules.krum import MultiKrum
 from byzgame.simulate.rules.mixes import Weighted
-from byzgame.simulate.training.run import Training
 from byzgame.study import load_run
 from byzgame.study.execution import cell_results, tasks, workers
 from byzgame.study.execution.store import Store

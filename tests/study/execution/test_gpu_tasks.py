@@ -1,12 +1,13 @@
 """Tasks as a GPU gets them, run on the CPU."""
 
-from collections import Counter
 from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 import torch
 
+from byzgame.simulate.engine import footprint
+from byzgame.simulate.engine.run import Training
 from byzgame.simulate.training.federation import Federation
 from byzgame.study import dry_run
 from byzgame.study.execution import cell_results, tasks
@@ -18,7 +19,7 @@ from byzgame.study.planning.prepare import prepare
 def batches(listed_only, monkeypatch):
     """The seeds of each batch of runs that was tried, and a `fault` that may raise for a batch."""
     listed_only["feedback"] = {"attacks": ["mimic"], "mixes": [], "fresh_seeds": 1}
-    watch, step = SimpleNamespace(tried=[], fault=lambda runs: None), tasks.step_together
+    watch, step = SimpleNamespace(tried=[], fault=lambda runs: None), Training.step_together
 
     def watched(runs):
         if runs[0].round == 3:
@@ -28,21 +29,29 @@ def batches(listed_only, monkeypatch):
 
     monkeypatch.setitem(cell_results.RUNS_IN_A_TASK, "cpu", 8)
     monkeypatch.setattr(tasks, "runs_at_once", lambda _: 8)
-    monkeypatch.setattr(tasks, "step_together", watched)
+    monkeypatch.setattr(Training, "step_together", watched)
     return watch
 
 
-def test_a_gpu_task_keeps_the_seeds_of_a_rule_and_attack_together(tiny, tmp_path):
+def test_a_gpu_task_holds_the_runs_that_can_share_a_batch(tiny, tmp_path):
     (plan,) = prepare(tiny, tmp_path, True, None).plans
-    for device, sizes in (("cuda", [30, 30, 12]), ("cpu", [1] * 72)):
+    attacks = [*(f"alie(z={z})" for z in range(1, 7)), "mimic"]
+    for device, sizes in (("cuda", [32, 4, 6]), ("cpu", [1] * 42)):
         trials = [Trial("data", plan.setting, seed, device) for seed in range(6)]
-        cells = [Cell(trial, f"alie(z={z})", "median") for trial in trials for z in range(1, 13)]
+        cells = [Cell(trial, attack, "median") for trial in trials for attack in attacks]
         groups = [task.cells for _, task in cell_results.tasks_for((plan, cell) for cell in cells)]
         assert list(map(len, groups)) == sizes
-        if device == "cuda":
-            assert all(set(Counter(cell.attack for cell in group).values()) == {6} for group in groups)
-        else:
-            assert [group[0] for group in groups] == cells
+        assert {cell.key for group in groups for cell in group} == {cell.key for cell in cells}
+        assert all(len({cell.attack == "mimic" for cell in group}) == 1 for group in groups)
+
+
+def test_a_batch_is_sized_to_the_cards_free_memory(tiny, tmp_path, monkeypatch):
+    (plan,) = prepare(tiny, tmp_path, True, None).plans
+    federation = Federation(plan.dataset, plan.setting, 0, "meta")
+    needs = footprint.Footprint.of(plan.dataset, plan.setting, federation.parameters)
+    for runs in (0, 3, 20):
+        monkeypatch.setattr(footprint.replay, "free_bytes", lambda _, n=runs: 1.25 * needs.for_runs(n + 0.5))
+        assert footprint.runs_at_once(federation) == max(1, runs)
 
 
 @pytest.mark.parametrize(
@@ -81,7 +90,7 @@ def test_a_run_that_never_fits_fails_alone_and_slows_no_other(compute, listed_on
     assert max(map(len, batches.tried[batches.tried.index([0]) :])) > 2
 
 
-def test_a_dry_run_gives_the_memory_of_the_runs_in_lockstep(listed_only, tmp_path, monkeypatch):
+def test_a_dry_run_gives_the_memory_of_the_runs_in_a_batch(listed_only, tmp_path, monkeypatch):
     monkeypatch.setattr(dry_run, "local_devices", lambda *_: ["cuda:0"])
     monkeypatch.setattr(dry_run, "Federation", lambda *given: Federation(*given[:3]))
     monkeypatch.setattr(dry_run, "runs_at_once", lambda _: 5)

@@ -11,8 +11,8 @@ import pytest
 import torch
 from torch import nn
 
+from byzgame.simulate.engine.run import Training
 from byzgame.simulate.training.federation import Federation
-from byzgame.simulate.training.run import Training
 from byzgame.study import run_study
 from byzgame.study.execution.cells import Cell, Trial
 from byzgame.study.planning.prepare import prepare

@@ -11,11 +11,15 @@ from ...gametheory.sampling import chance_of_exceeding
 from ..attacks import Attack
 from ..attacks.scene import Round
 from ..rules import Rule
-from .clients import Clients
-from .federation import Federation
-from .root_data import RootData
+from ..training.federation import Federation
+from ..training.setting import Setting
+from .clients import Clients, Cohort
+from .draws import Draws, Moment
+from .foresight import Foresight
+from .matchup import first_kept, root_groups
+from .root_data import root_views
+from .round import RoundShape, gathered
 from .run import Training
-from .setting import Setting
 
 # The revision of payoffs in settings that have rounds with too many attackers. The first left those out.
 CROWDED_REVISION = 2
@@ -55,21 +59,27 @@ def clean_rounds(
     """
     setting = federation.setting
     training = Training(federation, rule, attack, evaluate=False)
-    poisoners = {
-        each: Clients(federation, range(federation.honest, federation.server), each) for each in poisonings
-    }
-    root_data = RootData(federation, rules, attacks)
+    poisoners = {each: first_kept(federation, "attackers") for each in poisonings}
+    roots = {group: first_kept(federation, group) for group in root_groups(setting, rules, attacks)}
     wanted = set(np.linspace(0, setting.rounds - 1, count).round()) if count > 1 else {setting.rounds // 2}
-    chance, crowd_sizes = (
-        crowded_chance(setting),
-        crowds(setting, len(wanted), federation.stream.child("crowds").numpy()),
-    )
+    chance = crowded_chance(setting)
+    crowd_sizes = crowds(setting, len(wanted), federation.stream.child("crowds").numpy())
+
+    def clients_in(members: np.ndarray, commit: bool) -> Clients:
+        draws = Draws(Moment(training.matchup, training.round, members))
+        return Clients(federation, draws, training.parameters, training.buffers, commit)
+
+    def poisoned(clients: Clients, h: int) -> dict[str, Tensor]:
+        found, cohort = {}, Cohort("attackers", h)
+        for name, kept in poisoners.items():
+            found[name], poisoners[name] = clients.updates(cohort, kept, clients.poisoning(cohort, name))
+        return found
 
     def look(h: int) -> Round:
-        members = _cohort(federation, training.round, h)
-        rows, attackers = training.updates_of(training.clients, members, False), members[setting.n - h :]
-        poisoned = {name: training.updates_of(each, attackers, False) for name, each in poisoners.items()}
-        return replace(training.round_of(members, rows, root_data, commit=False), poisoned=poisoned)
+        clients, state = clients_in(_cohort(federation, training.round, h), commit=False), training.state
+        state = state._replace(kept={"clients": state.kept["clients"]} | roots)
+        round, _ = gathered(training.matchup, RoundShape(h, commit=False), state, clients.draws)
+        return replace(round, poisoned=poisoned(clients, h))
 
     while not training.finished:
         number = training.round
@@ -77,29 +87,30 @@ def clean_rounds(
             round = look(setting.h)
             if not all(row.isfinite().all() for row in (*round.honest, *round.own)):  # pyright: ignore[reportOptionalIterable]
                 return
-            server_view, mean = training.foresight(*federation.validation), round.honest.mean(0)
-            slope = (
-                server_view.foresee(mean, torch.zeros_like(mean), server_view.horizon) if foresee else None
-            )
+            slope, mean = None, round.honest.mean(0)
+            if foresee:
+                view = Foresight(
+                    clients_in(federation.sample(number), False),
+                    training.state.server.optimizer,
+                    "validation",
+                )
+                slope = view.foresee(mean, torch.zeros_like(mean), view.horizon)
             crowded = look(crowd_sizes.pop()) if chance else None
             yield MeasuredRound(**vars(round), harm_slope=slope, crowded=crowded, crowded_chance=chance)
             del round, crowded
         if number == max(wanted):
             return
-        if training.clients.remembers:
-            members = federation.sample(number)
-            for each in poisoners.values():
-                training.updates_of(each, members[members >= federation.honest])
-            root_data.views(training.updates_of, training.loss_on)
+        if training.state.kept["clients"].rows.numel():
+            clients = clients_in(members := federation.sample(number), commit=True)
+            poisoned(clients, federation.attackers_among(members))
+            roots |= root_views(clients, roots, lambda aggregates: aggregates)[2]
         training.step()
 
 
 def crowded_chance(setting: Setting) -> float:
     """The chance that a sampled round has more attackers than both f and h, or 0 if it is negligible."""
-    usual, exceeds = (
-        max(setting.f, setting.h),
-        chance_of_exceeding(setting.clients, setting.byzantine, setting.n),
-    )
+    usual = max(setting.f, setting.h)
+    exceeds = chance_of_exceeding(setting.clients, setting.byzantine, setting.n)
     chance = float(exceeds[usual]) if usual < min(len(exceeds), setting.n - 2) else 0.0
     return chance if chance * setting.rounds >= _NEGLIGIBLE_CHANCE else 0.0
 

@@ -1,0 +1,233 @@
+"""One round of training, as a function from a run's state and the round's draws to its next state."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..attacks import Attack
+from ..attacks.base import Forgery
+from ..attacks.blind import if_awake
+from ..attacks.scene import Round, Scene
+from ..core.fixed import Whole, either, may_hold, settled, when
+from ..core.streams import Stream
+from ..geometry.poisoned import Seating
+from ..geometry.updates import Senders, Updates, finite, receive
+from ..models.closed_form import Views
+from ..rules.base import Memory, ServerModel
+from ..server import Server, ServerState
+from ..training.inclusion import shares_of_weight
+from ..training.setting import Setting
+from .clients import Clients, Cohort
+from .draws import Draws, Moment
+from .foresight import Foresight
+from .matchup import Matchup
+from .planting import Planting
+from .root_data import root_views
+from .state import Kept, State
+
+
+@dataclass(frozen=True)
+class RoundShape:
+    """What a round's program depends on, besides the likeness of its runs.
+
+    There are h attackers, or at most h if their number `varies`. A round that does not `commit` leaves the
+    clients' rows as they were.
+    """
+
+    h: int
+    varies: bool = False
+    may_plan: bool = True
+    commit: bool = True
+
+
+class _Outcome(NamedTuple):
+    """The part of a state that stays as it is once a run has diverged."""
+
+    model: Tensor
+    attack: Memory
+    server: ServerState
+    rounds_over_f: Tensor
+    dropped_updates: Tensor
+    shares: Tensor
+
+
+def play_round(matchup: Matchup, shape: RoundShape, state: State, draws: Draws) -> State:
+    """The state that is given is used up: the rows that its clients keep are overwritten.
+
+    In a batch, `matchup` is the first run's. Whatever may differ between the runs comes from the draws.
+    """
+    round, kept = gathered(matchup, shape, state, draws)
+    scene = _scene(matchup, shape, state, draws, round)
+    sound = settled(finite(scene.honest.spread) & (state.diverged_at < 0))
+    before = _Outcome(*(getattr(state, name) for name in _Outcome._fields))
+    after = when(sound, lambda: _exchanged(matchup, before, draws, scene, round), lambda: before)
+    number = state.server.round + 1
+    return State(
+        **after._replace(server=after.server._replace(round=number))._asdict(),
+        buffers=either(sound, _refreshed(matchup, after.model, state.buffers, draws), state.buffers),
+        kept=kept,
+        diverged_at=either(sound, state.diverged_at, state.diverged_at.where(state.diverged_at >= 0, number)),
+    )
+
+
+def gathered(
+    matchup: Matchup, shape: RoundShape, state: State, draws: Draws
+) -> tuple[Round, dict[str, Kept]]:
+    """The round before the attack, and what the clients and the root data's groups keep after it."""
+    federation = matchup.federation
+    setting = matchup.federation.setting
+    poisoning = matchup.attack.data_poisoning
+    clients = Clients(federation, draws, state.model, state.buffers, shape.commit)
+    cohort = Cohort("clients", setting.n)
+    rows, kept = clients.updates(cohort, state.kept["clients"], clients.poisoning(cohort, poisoning))
+    server, number = _server(matchup, state.server), settled(state.server.round)
+    known, guess, root_kept = root_views(
+        clients, state.kept, lambda step: server.tried(state.model, step, draws(_rate))
+    )
+    seating = _seating(setting, shape, draws)
+    honest, own = _divided(rows, seating)
+    view = Foresight(clients, state.server.optimizer) if setting.byzantine else None
+    round = Round(
+        honest=setting.channel.carried(
+            honest, seating.order[: len(honest)], setting.n, draws.stream("round").child("server")
+        ),
+        own=own,
+        poisoned={poisoning: own} if poisoning else {},
+        number=number,
+        previous=state.server.previous if may_hold(number > 0) else None,
+        channel=setting.channel,
+        model=view,
+        backdoor=setting.backdoor and view and Planting(setting.backdoor, shape.h, kept, view),
+        knows_root=setting.knows_root,
+        root_guess=guess,
+        server_model=ServerModel(state.model / draws(_plain_step), federation.network.shapes),
+        seating=seating,
+        may_plan=shape.may_plan,
+        **known._asdict(),
+    )
+    return round, {"clients": kept} | root_kept
+
+
+def _scene(matchup: Matchup, shape: RoundShape, state: State, draws: Draws, round: Round) -> Scene:
+    if not len(round.honest):
+        # No honest client was sampled, so the attackers work from their own clean updates.
+        assert round.own is not None
+        round = round.anonymous(round.own)
+    known = state.server.rule if matchup.attack.target() == matchup.rule else None
+    return Scene(round, shape.h, matchup.federation.setting.f, draws.stream("round"), known)
+
+
+def _exchanged(matchup: Matchup, before: _Outcome, draws: Draws, scene: Scene, round: Round) -> _Outcome:
+    """The attackers forge, the rule aggregates, and the server moves the model."""
+    forgery, server = _forged(_attack(matchup, draws), scene, before.attack), _server(matchup, before.server)
+    updates, model, shares = _received(matchup, scene, round, forgery), before.model, before.shares
+    if updates.n:
+        step = server.step(updates, scene.context("server"))
+        model = server.moved(model, server.kept(step), draws(_rate))
+        shares = (
+            shares.index_add(0, updates.clients, shares_of_weight(step))
+            if matchup.measures_shares
+            else shares
+        )
+    over_f = before.rounds_over_f + (scene.attackers > scene.f)
+    dropped = before.dropped_updates + updates.dropped
+    return _Outcome(model, forgery.memory, server.state, over_f, dropped, shares)
+
+
+def _server(matchup: Matchup, state: ServerState) -> Server:
+    server = Server(matchup.rule, optimizer=matchup.federation.setting.server_optimizer)
+    server.state = state
+    return server
+
+
+def _attack(matchup: Matchup, draws: Draws) -> Attack:
+    return matchup.attack.with_free_arguments(map(partial(draws.lasting, _free_argument), count()))
+
+
+def _forged(attack: Attack, scene: Scene, memory: Memory) -> Forgery:
+    forgery = if_awake(scene.attackers > 0, lambda: attack.forge(scene, memory), scene, memory)
+    return forgery if forgery.memory or not memory else replace(forgery, memory=memory)
+
+
+def _received(matchup: Matchup, scene: Scene, round: Round, forgery: Forgery) -> Updates:
+    if len(round.honest):
+        # Shares are read off the weights, which must then be on the very rows that were sent.
+        as_rows = Forgery(rows=forgery.values(scene)) if matchup.measures_shares else forgery
+        return as_rows.received(scene, "server")
+    assert round.seating
+    order, ids, stream = round.seating.order, round.seating.senders.ids, scene.context("server").stream
+    rows = round.channel.carried(forgery.values(scene).contiguous(), order, len(order), stream)
+    return round.channel.pooled(
+        receive(rows, clients=(order if ids is None else ids[order]).cpu().numpy()), stream
+    )
+
+
+def _seating(setting: Setting, shape: RoundShape, draws: Draws) -> Seating:
+    """Where every client takes part, each keeps its place in the server's list."""
+    sampled = setting.n < setting.clients
+    ask = draws if sampled else draws.lasting
+    ids, population = (draws(_ids), setting.clients) if sampled else (None, 0)
+    return Seating.of(
+        ask(_slots),
+        Senders(ids, population, ask(_sizes)),
+        shape.h,
+        draws(_attackers) if shape.varies else None,
+    )
+
+
+def _divided(rows: Tensor, seating: Seating) -> tuple[Tensor, Tensor]:
+    """The honest clients' rows and the attackers', who come last."""
+    if not seating.varying:
+        return rows[: len(rows) - seating.h], rows[len(rows) - seating.h :]
+    own = len(rows) - seating.varying[0] + torch.arange(seating.h, device=rows.device)
+    return rows, rows.index_select(0, own.clamp(max=len(rows) - 1))
+
+
+def _refreshed(matchup: Matchup, model: Tensor, buffers: Views, draws: Draws) -> Views:
+    """The buffers after a round. No client has a say: the server runs the model on its own inputs."""
+    network, setting = matchup.federation.network, matchup.federation.setting
+    for step in range(setting.client_algorithm.batches if buffers else 0):
+        inputs = matchup.federation.data.samples_at(draws(_buffer_batch, step))[0]
+        stream = draws.stream("buffers").child(step, "key")
+        key = stream.draw(Stream.keys, model.device, 1)[0] if network.random else None
+        buffers = network.buffers_after(model, inputs, buffers, key)
+    return buffers
+
+
+def _buffer_batch(moment: Moment, step: int) -> np.ndarray:
+    held, size = moment.federation.validation_indices, moment.federation.setting.batch_size
+    return held[moment.stream("buffers", step).numpy().integers(len(held), size=size)]
+
+
+def _rate(moment: Moment) -> float:
+    return moment.federation.setting.server_step_in(moment.round)
+
+
+def _plain_step(moment: Moment) -> float:
+    return moment.federation.setting.plain_step
+
+
+def _free_argument(moment: Moment, place: int) -> float:
+    return float(moment.matchup.attack.free_arguments()[place])
+
+
+def _attackers(moment: Moment) -> Whole:
+    return moment.attackers
+
+
+def _ids(moment: Moment) -> np.ndarray:
+    return np.sort(moment.federation.ids[moment.members])
+
+
+def _slots(moment: Moment) -> np.ndarray:
+    return moment.federation.ids[moment.members].argsort().argsort()
+
+
+def _sizes(moment: Moment) -> np.ndarray:
+    federation = moment.federation
+    return federation.sizes[moment.members[federation.ids[moment.members].argsort()]].astype(float)

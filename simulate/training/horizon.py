@@ -1,0 +1,33 @@
+"""How many rounds it pays an attacker to look ahead."""
+
+import math
+from functools import lru_cache
+
+import torch
+
+from .algorithms import LocalWork
+from .setting import Setting
+
+# The horizon that suits a step of this length for a gradient of 1, and the limits of the default.
+_HORIZON, _AT_RATE, _SHORTEST, _LONGEST = 15, 0.5, 6, 100
+
+
+@lru_cache(maxsize=1)
+def default_horizon(setting: Setting) -> int:
+    """It grows with the inverse root of how far one round moves the model along a steady gradient."""
+    (algorithm, momentum, _), one = setting.client_algorithm.smoothed(setting.momentum), torch.ones(1, 1)
+    kept = algorithm.kept_after(one[0], 0 * one[0], momentum)[None]
+    work = LocalWork(0 * one[0], lambda *_: one.clone(), kept, one[0] > 0, setting.learning_rate, momentum)
+    # Another optimiser at its usual rate is taken to move the model as plain SGD does at its own.
+    plain = 1.0 if algorithm.SENDS_MOVES else _AT_RATE
+    rate = (
+        setting.server_step * smoothing_factor(setting) * plain / setting.server_optimizer.usual_rate(plain)
+    )
+    horizon = _HORIZON * math.sqrt(_AT_RATE / max(float(algorithm.updates(work)[0]) * rate, 1e-9))
+    return min(max(round(horizon), _SHORTEST), _LONGEST)
+
+
+def smoothing_factor(setting: Setting) -> float:
+    """What the server's rate is multiplied by, for the smoothed form of the clients' algorithm."""
+    algorithm = setting.client_algorithm.smoothed(setting.momentum)[0]
+    return algorithm.server_rate(setting.learning_rate, setting.n) / setting.plain_step
