@@ -1,4 +1,4 @@
-"""Whole studies in this checkout beside the first release, each in a fresh process with two workers."""
+"""Rounds and the demo in this checkout, beside the latest release. Each runs in a fresh process."""
 
 import argparse
 import io
@@ -10,66 +10,87 @@ import tarfile
 import tempfile
 import time
 import tomllib
-from importlib.util import find_spec
 from pathlib import Path
 
 import pandas as pd
-from measure import print_table, require
+from measure import ms, print_table, require, verdict
 
-RELEASE, CHECKOUT = "f26ab1f", Path(__file__).resolve().parents[1]
-GRID_TARGET, DEMO_TARGET = 3, 2
-WARM_ROUNDS = 4
+RELEASE, CHECKOUT = "0afb2ad", Path(__file__).resolve().parents[1]
+BEST = "deskew(history_filter)"
+# Rule, attack, changes to the setting, and the largest share of the release's time that is wanted.
+PAIRS = [
+    (BEST, f"lookahead({BEST})", {}, 1 / 3),
+    ("mean", "none", {"local_steps": 40, "learning_rate": 0.05}, 1 / 3),
+    ("mean", "none", {}, 1),
+    ("median", "alie", {"clients": 200, "byzantine": 20, "sampled": 40, "f": 7}, 1),
+    *(
+        (rule, f"{attack}({rule})", {}, 1)
+        for rule in ("trmean", "multi_krum")
+        for attack in ("she", "lookahead")
+    ),
+    *((BEST, f"{attack}({BEST})", {}, 1) for attack in ("she", "creep", "tilt")),
+]
+ROUNDS, TURNS = 30, 9
 
-RUN = """
-import json, sys
+START = """
+import json, sys, time
 from pathlib import Path
-import byzgame.study
-
-home, study, options = sys.argv[1], *map(json.loads, sys.argv[2:])
-assert Path(byzgame.study.__file__).is_relative_to(home), "another copy of byzgame was imported"
-{prelude}
-run = byzgame.study.run_study(study, workers=2, device="cpu", **options)
-assert run.failures.empty, run.failures
+import byzgame.simulate
+assert Path(byzgame.simulate.__file__).is_relative_to(sys.argv[1]), "another copy of byzgame was imported"
 """
-# A list of attacks keeps the planning attacks out. But it would also skip α under attack, which the release
-# measures, so the search is told that it is exhaustive all the same.
-AS_EXHAUSTIVE = """
-from dataclasses import replace
-from byzgame.study.selection.stages import DefenseSearch
+# It times one run for each line that it reads, so that the two versions can take turns.
+ROUND_TIMER = """
+import numpy as np, torch
+from byzgame.simulate.data.dataset import Dataset
+from byzgame.simulate.data.named import load_dataset
+from byzgame.simulate.training.federation import Federation
+from byzgame.simulate.training.setting import Setting
+from byzgame.simulate.{package}.run import Training
 
-def begin(search, *given, original=DefenseSearch.__init__):
-    original(search, *given)
-    search.point = replace(search.point, search="exhaustive")
-
-DefenseSearch.__init__ = begin
+torch.set_num_threads(1)
+full = load_dataset("fashion-mnist")
+pooled = lambda images: images.reshape(-1, 1, 7, 4, 7, 4).mean((3, 5)).astype(np.uint8)
+train, test = pooled(full.train_inputs), pooled(full.test_inputs)
+data = Dataset("7 × 7", train, full.train_labels, test, full.test_labels)
+usual = dict(model="mlp(hidden=[24])", split="dirichlet(0.5)", clients=40, byzantine=4, f=4)
+for rule, attack, change, rounds, seed in map(json.loads, sys.stdin):
+    federation = Federation(data, Setting(**usual | change, rounds=rounds), seed)
+    run, start = Training(federation, rule, attack, evaluate=False), time.process_time()
+    while not run.finished:
+        run.step()
+    print((time.process_time() - start) / run.round, flush=True)
+"""
+STUDY = """
+import byzgame.study
+run = byzgame.study.run_study(json.loads(sys.argv[2]), out=sys.argv[3], workers=2, device="cpu")
+assert run.failures.empty, run.failures
 """
 
 
 class Version:
     """A folder that holds a version as `byzgame`. Python finds it there before the installed one."""
 
-    def __init__(self, home, demo):
-        self.home, self.demo = home, read(home / "byzgame" / demo)
+    def __init__(self, home, package):
+        self._home, self._package = home, package
+        self._demo = tomllib.loads((home / "byzgame/study/planning/demo.toml").read_text("utf-8"))
 
-    def run(self, study, prelude="", **options):
-        """The seconds that the process took, and its run folder."""
-        out = tempfile.mkdtemp(dir=self.home)
-        arguments = [self.home, json.dumps(study), json.dumps(options | {"out": out})]
-        path = os.pathsep.join(filter(None, [str(self.home), os.environ.get("PYTHONPATH")]))
-        command = [sys.executable, "-c", RUN.format(prelude=prelude), *arguments]
-        start = time.perf_counter()
-        subprocess.run(command, check=True, cwd=self.home, env=os.environ | {"PYTHONPATH": path})
-        return time.perf_counter() - start, Path(out)
+    def _start(self, script, *arguments, **options):
+        command = [sys.executable, "-c", START + script, self._home, *arguments]
+        environment = os.environ | {"PYTHONPATH": str(self._home)}
+        return subprocess.Popen(command, cwd=self._home, env=environment, text=True, **options)
 
+    def round_timer(self):
+        script = ROUND_TIMER.replace("{package}", self._package)
+        return self._start(script, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
-def read(path):
-    return tomllib.loads(path.read_text("utf-8"))
+    def demo(self, **change):
+        """The seconds that the process took, and its training runs."""
+        out, start = tempfile.mkdtemp(dir=self._home), time.perf_counter()
+        require(not self._start(STUDY, json.dumps(self._demo | change), out).wait(), "the demo runs")
+        return time.perf_counter() - start, pd.read_parquet(Path(out) / "trainings.parquet")
 
 
 def versions(scratch):
-    require(
-        find_spec("bs4"), "beautifulsoup4 is installed, which the release imports. It is in the dev extra"
-    )
     archive = subprocess.run(["git", "archive", RELEASE], cwd=CHECKOUT, stdout=subprocess.PIPE)
     require(archive.returncode == 0, f"this clone has the commit {RELEASE}")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
@@ -77,76 +98,50 @@ def versions(scratch):
         files.extractall(scratch / "release/byzgame")
     (scratch / "checkout").mkdir()
     (scratch / "checkout/byzgame").symlink_to(CHECKOUT)
-    return Version(scratch / "release", "study/demo.toml"), Version(
-        scratch / "checkout", "study/planning/demo.toml"
-    )
+    return Version(scratch / "release", "training"), Version(scratch / "checkout", "engine")
 
 
-def shortened(study, rounds):
-    if rounds is None:
-        return study
-    return study | {
-        "training": study["training"] | {"rounds": rounds},
-        "payoff": study["payoff"] | {"rounds": 1},
-    }
+def round_time(timer, *run):
+    print(json.dumps(run), file=timer.stdin, flush=True)
+    return float(timer.stdout.readline())
 
 
-def warmed(version, study, **options):
-    """A short run of the same study compiles the kernels first, untimed."""
-    version.run(shortened(study, WARM_ROUNDS) | {"seeds": 1}, **options)
-    return version.run(study, **options)
+def round_rows(release, checkout):
+    """The quickest of several runs counts, since other work on the machine only ever slows one."""
+    with release.round_timer() as theirs, checkout.round_timer() as ours:
+        for rule, attack, change, share in PAIRS:
+            times = [
+                [round_time(timer, rule, attack, change, ROUNDS, seed) for timer in (theirs, ours)]
+                for seed in range(TURNS)
+            ]
+            before, now = map(min, zip(*times, strict=True))
+            work = f"a round of `{rule}` under `{attack.partition('(')[0]}` {change or ''}"
+            yield row(work.strip(), ms(before), ms(now), now / before, share)
 
 
-def work_in(folder):
-    """The training runs of the grid and of the winner's confirmation, and the cells of α under attack."""
-    seeds = pd.read_parquet(folder / "trainings.parquet")["seed"]
-    attacked = pd.read_parquet(folder / "attacked_payoff.parquet")
-    return int((seeds == 0).sum()), int((seeds != 0).sum()), len(attacked)
+def demo_row(release, checkout):
+    for each in (release, checkout):
+        # A short run compiles the kernels first.
+        each.demo(seeds=1, training={"rounds": 4}, payoff={"rounds": 1})
+    (before, theirs), (now, ours) = release.demo(), checkout.demo()
+    kinds = [set(each["attack"].str.partition("(")[0]) for each in (theirs, ours)]
+    require(kinds[0] <= kinds[1] and set(theirs["seed"]) <= set(ours["seed"]), "no fewer attacks or seeds")
+    times = f"{before:.1f} s for {len(theirs)} runs", f"{now:.1f} s for {len(ours)} runs"
+    return row("the demo, with its report", *times, now / before, 1 / 2)
 
 
-def grid_row(release, checkout, rounds):
-    study = shortened(read(release.home / "byzgame/reports/recommendation/mild.toml"), rounds) | {"seeds": 1}
-    study["feedback"]["fresh_seeds"] = 2
-    listed = {"attacks": ["she({defense})", "fang({defense})", *study["attacks"]]}
-    options = {"exhaustive": True, "report": False}
-    before, theirs = warmed(release, study, **options)
-    now, ours = warmed(
-        checkout, study | {"feedback": study["feedback"] | listed}, prelude=AS_EXHAUSTIVE, **options
-    )
-    (grid, fresh, alpha), (own_grid, own_fresh, own_alpha) = work_in(theirs), work_in(ours)
-    require((grid, alpha) == (own_grid, own_alpha), f"the same work: {work_in(theirs)} and {work_in(ours)}")
-    # Rounding may crown another winner, whose own `she` and `fang` may be among the listed attacks.
-    require(abs(fresh - own_fresh) <= 4, f"the same confirmation: {fresh} and {own_fresh} runs")
-    ratio = before / now
-    target = f"{GRID_TARGET}× as fast{'' if ratio >= GRID_TARGET else ', missed'}"
-    work = f"the exhaustive mild grid, one seed, {own_grid + own_fresh} runs"
-    return row(work, before, now, f"{ratio:.1f}× as fast", target)
+def row(work, before, now, ratio, share):
+    found = {"work": work, RELEASE: before, "byzgame": now, "share of the time": f"{ratio:.2f}"}
+    return found | {"target": verdict(f"at most {share:.2f}", ratio <= share)}
 
 
-def demo_row(release, checkout, rounds):
-    before, now = (warmed(each, shortened(each.demo, rounds))[0] for each in (release, checkout))
-    ratio = now / before
-    target = f"at most {DEMO_TARGET}× the time{'' if ratio <= DEMO_TARGET else ', missed'}"
-    return row("each version's demo, with its report", before, now, f"{ratio:.2f}× the time", target)
-
-
-def row(work, before, now, ratio, target):
-    return {
-        "work": work,
-        RELEASE: f"{before:.1f} s",
-        "byzgame": f"{now:.1f} s",
-        "ratio": ratio,
-        "target": target,
-    }
-
-
-def rows(rounds=None):
+def rows(demo=True):
     with tempfile.TemporaryDirectory() as scratch:
         both = versions(Path(scratch))
-        return [grid_row(*both, rounds), demo_row(*both, rounds)]
+        return [*round_rows(*both), *([demo_row(*both)] if demo else [])]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, help="shorten every training run, to try the script")
-    print_table("Against the first release", rows(parser.parse_args().rounds))
+    parser.add_argument("--no-demo", action="store_true")
+    print_table("Against the latest release", rows(not parser.parse_args().no_demo))

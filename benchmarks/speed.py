@@ -2,11 +2,12 @@
 
 import os
 
+import against_pfl
 import against_release
 import columns
 import first_run
 import many_clients
-import operations
+import meta_rounds
 import payoff_matrix
 import plain_function
 import planning_round
@@ -25,11 +26,12 @@ rows = [
     *training_round.compare("cpu"),
 ]
 print_table("Against ByzFL", rows)
-print_table("Whole studies", against_release.rows())
+print_table("Against pfl", [against_pfl.row()])
+print_table("Against the latest release", against_release.rows())
 print_table("Searches", [*planning_round.rows(), *plain_function.rows()])
 print_table("Columns", list(columns.costs("cpu")))
 scale.main()
 many_clients.main()
 print_table("Estimated memory", list(study_memory.rows()))
-print_table("Tensor operations for each run and round", operations.rows())
+meta_rounds.main()
 print_table("The first run", first_run.rows())
