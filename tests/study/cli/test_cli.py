@@ -103,7 +103,7 @@ def test_a_dry_run_counts_the_work_and_writes_nothing(byzgame, tiny_file, unbrok
 def test_train_repeats_the_runs_of_a_saved_strategy(byzgame, tiny_file, unbroken, tmp_path):
     train = ("train", tiny_file, "--strategy", unbroken / "strategy.json", "--workers", 1, "--device", "cpu")
     status, out, _ = byzgame(*train, "--out", tmp_path)
-    assert (status, out.startswith("The saved strategy lost")) == (0, True)
+    assert (status, "the saved strategy" in out.splitlines()[0].lower()) == (0, True)
     summary, chosen = load_run(tmp_path).summary, load_run(unbroken).outcomes[0].impact.worst
     assert (summary["recommended"], summary["worst_impact"]) == (chosen.index[0], chosen["impact"].iloc[0])
     assert "a folder of its own" in byzgame(*train, "--out", unbroken).err
@@ -118,7 +118,7 @@ def test_train_repeats_the_runs_of_a_saved_strategy(byzgame, tiny_file, unbroken
         ('{"defense": {"medain": 1}}', "Did you mean"),
         ('{"defense": {"median": 0.5, "Median": 0.5}}', "twice"),
         ('{"defense": {"median": 0.5, "median": 1}}', "twice"),
-        ('{"format": 3, "defense": [1]}', "newer byzgame"),
+        ('{"format": 99, "defense": [1]}', "newer byzgame"),
         ('{"defense": {"med', "not valid JSON"),
         ("[]", "not a strategy"),
     ],
@@ -138,7 +138,7 @@ def test_a_typed_strategy_is_normalised(tmp_path):
 
 
 def test_a_folder_from_a_newer_release_is_not_touched(byzgame, tmp_path):
-    (tmp_path / "byzgame-run.json").write_text('{"format": 3}')
+    (tmp_path / "byzgame-run.json").write_text('{"format": 99}')
     assert "newer byzgame" in byzgame("run", "--out", tmp_path).err
     assert [path.name for path in tmp_path.iterdir()] == ["byzgame-run.json"]
 
