@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_map
 
 from .core.arrays import as_count, as_rows, as_tensor, as_vector, same_kind
 from .core.fixed import Real
+from .core.frozen import keep_frozen
 from .core.state_dicts import StateDicts, holds_state_dicts
 from .core.streams import Stream
 from .geometry.class_roots import ClassRoots
@@ -109,7 +110,10 @@ class Server:
             model=model,
             **known._asdict(),
         )
-        return same_kind(self.kept(self.step(received, context)).clone(), updates)
+        aggregate = self.kept(self.step(received, context)).clone()
+        if any(part.ADDS_NOISE for part in self.rule.parts()):
+            keep_frozen(aggregate, rows, model.shapes, f)
+        return same_kind(aggregate, updates)
 
     def move(self, parameters: Any, aggregate: Any, rate: float = 1.0) -> Any:
         """The flat `parameters` after the optimiser's step by an `aggregate`, as the same kind of array."""

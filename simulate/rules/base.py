@@ -116,6 +116,8 @@ class Rule(Named, kind="rule"):
     ROBUST: ClassVar[bool | None] = None
     SELECTS: ClassVar[bool] = False
     SHUFFLES: ClassVar[bool] = False
+    # Whether the rule adds noise to every coordinate. A deployed server then spares the frozen layers.
+    ADDS_NOISE: ClassVar[bool] = False
     # Whether `remember` takes a batch of rounds, and keeps a memory for each. It makes some attacks faster.
     REMEMBERS_BATCHES: ClassVar[bool] = False
     # Whether each round of a batch costs a whole call on all the coordinates.

@@ -36,6 +36,7 @@ class WeakDP(Rule, name="weak_dp"):
     """
 
     REVISION = 2
+    ADDS_NOISE = True
 
     radius: Radius = "median"
     sigma: NonNegativeFloat | None = None
@@ -62,6 +63,7 @@ class Flame(Rule, name="flame"):
     """
 
     SELECTS = True
+    ADDS_NOISE = True
     RUN_BY_RUN = "it clusters the updates with scikit-learn"
 
     noise: NonNegativeFloat = 0.001

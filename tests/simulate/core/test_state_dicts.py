@@ -143,3 +143,21 @@ def test_a_mask_that_spoils_every_update_or_the_model_is_named():
     zeroed = [each | {"mask": torch.zeros(2, 2)} for each in updates]
     with pytest.raises(ValueError, match="'mask' in parameters holds NaN or infinity"):
         aggregate("flame", zeroed, parameters=updates[0] | {"mask": MASK})
+
+
+@pytest.mark.parametrize("rule", ["weak_dp", "flame", "bucketing(weak_dp(radius=1))"])
+@pytest.mark.parametrize("frozen", [torch.zeros(3), torch.ones(3)], ids=["updates", "weights"])
+def test_noise_spares_a_frozen_layer_even_if_an_attacker_moves_it(rule, frozen):
+    trained = torch.randn(7, 4, generator=torch.Generator().manual_seed(0))
+    states = [{"frozen": frozen, "head": each} for each in trained]
+    states[0]["frozen"] = frozen + 1
+    result = aggregate(rule, states, f=1, seed=0)
+    assert result["frozen"].equal(frozen)
+    assert result["head"].equal(aggregate(rule, torch.stack(list(map(floats, states))), f=1, seed=0)[3:])
+
+
+def test_a_layer_that_over_f_clients_train_is_not_frozen():
+    states = [
+        {"rare": torch.full((3,), float(place < 2)), "head": torch.tensor(1.0 + place)} for place in range(7)
+    ]
+    assert aggregate("weak_dp", states, f=1, seed=0)["rare"].all()

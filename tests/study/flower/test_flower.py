@@ -451,3 +451,11 @@ def test_training_goes_on_when_a_round_cannot_be_recorded(tmp_path, caplog):
 def test_bad_settings_are_refused_before_any_round(defense, options, cause):
     with pytest.raises(ValueError, match=cause):
         RobustStrategy(defense, **options)
+
+
+@pytest.mark.parametrize("rule", ["weak_dp", "flame"])
+def test_noise_spares_a_layer_that_no_client_trains(rule):
+    start = START | {"backbone": np.arange(4, dtype=np.float32)}
+    state, _ = play(rule, [client(step) for step in (1, 2, 3, 4, 5)], rounds=2, start=start)
+    assert (state["backbone"] == start["backbone"]).all()
+    assert len(np.unique(state["weight"])) == state["weight"].size
