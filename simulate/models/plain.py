@@ -129,11 +129,12 @@ class PlainLoop:
         keep: float,
         keys: Tensor | None = None,
     ) -> None:
-        """The views are shared, or have a row for each client."""
+        """Views and buffers are shared, or have a row for each client."""
         for client in range(len(inputs)):
-            tensors = self._load(
-                {name: each.expand_as(rows[name])[client] for name, each in views.items()} | buffers
-            )
+            own = {name: each.expand_as(rows[name])[client] for name, each in views.items()}
+            for name, each in buffers.items():
+                own[name] = each[client] if each.ndim > self.buffers[name].ndim else each
+            tensors = self._load(own)
             with _usable_checkpoints(), torch.enable_grad():
                 loss.of_samples(self.outputs(inputs[client]), labels[client]).mean().backward()
             for name, row in rows.items():
