@@ -25,10 +25,9 @@ WORDS = ["a", "film", "plot", "the", "na", ",", '"', ";", "1", "good", "bad"]
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     home, random = tmp_path_factory.mktemp("lora"), np.random.default_rng(0)
-    vocabulary = {
-        word: number for number, word in enumerate(["[UNK]", "[PAD]", "[CLS]", "[SEP]", "[MASK]", *WORDS])
-    }
-    transformers.BertTokenizer(vocab=vocabulary, model_max_length=32).save_pretrained(home / "Encoder")
+    vocabulary = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
+    (home / "vocab.txt").write_text("\n".join(vocabulary))
+    transformers.BertTokenizer(str(home / "vocab.txt"), model_max_length=32).save_pretrained(home / "Encoder")
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     with torch.random.fork_rng():
         torch.manual_seed(0)

@@ -26,8 +26,8 @@ SPECIAL = {"pad_token_id": 1, "bos_token_id": 2, "cls_token_id": 2, "eos_token_i
 
 
 def saved_encoder(folder, family):
-    vocabulary = {word: number for number, word in enumerate(WORDS)}
-    transformers.BertTokenizer(vocab=vocabulary, model_max_length=32).save_pretrained(folder)
+    (folder / "vocab.txt").write_text("\n".join(WORDS))
+    transformers.BertTokenizer(str(folder / "vocab.txt"), model_max_length=32).save_pretrained(folder)
     config = transformers.AutoConfig.for_model(family, vocab_size=len(WORDS), **SIZES, **SPECIAL)
     with torch.random.fork_rng():
         torch.manual_seed(0)

@@ -218,6 +218,7 @@ def test_dates_become_days_since_1970_however_they_are_saved(load, dates, name):
     assert load(written(write, index=False), name, **KEYS).fingerprint == expected.fingerprint
 
 
+@pytest.mark.skipif(int(pa.__version__.split(".")[0]) < 21, reason="this pyarrow cannot write string views")
 def test_parquet_columns_of_unusual_types_are_read_or_named(load):
     def with_region(column, **keys):
         table = pa.Table.from_pandas(TABLE).set_column(2, "region", column)
