@@ -30,6 +30,7 @@ from .planning.memory import worker_memory
 from .planning.plan import PointPlan
 from .planning.prepare import FilePath, StudySource, prepare
 from .selection.defenses import candidate_defenses
+from .selection.seeds import fresh_counts
 from .selection.stages import DefenseSearch
 
 TIMED_ROUNDS = 3
@@ -85,6 +86,8 @@ def preview(
                 note = " (roughly: the game decides which)"
             if plan.study.precision.within and not search.point.pilot:
                 note += f", if the pilot calls for all {plan.study.precision.most_seeds:,} fresh seeds"
+            if unknown and prepared.command == "run" and len(fresh_counts(plan, None)) > 1:
+                note += ", and more if the verdict needs more seeds"
             if plan.study.feedback.breaking_point and unknown:
                 note += ", and more for the breaking point"
             if payoff:

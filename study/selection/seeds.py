@@ -8,8 +8,8 @@ from ..planning.plan import PointPlan
 
 # Far from the seeds that people type, so that adding a seed to a study keeps its confirmation runs.
 FIRST_FRESH_SEED = 1_000_000
-# While the verdict is open, the seeds double. Each look is a chance to err, so there are only three.
-_GROWTH = (1, 2, 4)
+# While the verdict is open, the seeds double. Each look is a chance to err, so there are only four.
+_GROWTH = (1, 2, 4, 8)
 
 
 def fresh_seeds(wanted: int, used: Iterable[int]) -> list[int]:

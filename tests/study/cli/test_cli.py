@@ -103,7 +103,7 @@ def test_a_dry_run_counts_the_work_and_writes_nothing(byzgame, tiny_file, unbrok
 def test_train_repeats_the_runs_of_a_saved_strategy(byzgame, tiny_file, unbroken, tmp_path):
     train = ("train", tiny_file, "--strategy", unbroken / "strategy.json", "--workers", 1, "--device", "cpu")
     status, out, _ = byzgame(*train, "--out", tmp_path)
-    assert (status, "the saved strategy" in out.splitlines()[0].lower()) == (0, True)
+    assert (status, "At worst the saved strategy cost" in out) == (0, True)
     summary, chosen = load_run(tmp_path).summary, load_run(unbroken).outcomes[0].impact.worst
     assert (summary["recommended"], summary["worst_impact"]) == (chosen.index[0], chosen["impact"].iloc[0])
     assert "a folder of its own" in byzgame(*train, "--out", unbroken).err

@@ -81,18 +81,18 @@ def test_a_heavy_loss_is_not_recommended(
 
 def test_fresh_seeds_double_until_the_verdict_is_settled_or_the_budget_is_spent(compute, tmp_path):
     def study(**feedback):
-        return compute(QUICK | {"seeds": 3, "feedback": {"mixes": []} | feedback})
+        return compute(QUICK | {"seeds": 2, "feedback": {"mixes": []} | feedback})
 
     def highest(seeds):
         return study(fresh_seeds=seeds).summary["worst_impact_interval"][1]
 
-    limit = highest(6) + 0.01
-    assert highest(3) > limit
+    limit = highest(4) + 0.01
+    assert highest(2) > limit
     settled = study(acceptable_loss=limit).summary
-    assert (settled["verdict"], len(settled["reported_seeds"])) == ("deploy", 6)
+    assert (settled["verdict"], len(settled["reported_seeds"])) == ("deploy", 4)
 
     # No interval can be on one side of a limit that lies at its mean.
-    fixed = study(fresh_seeds=12).summary
+    fixed = study(fresh_seeds=16).summary
     run = study(acceptable_loss=fixed["worst_impact"])
     assert (run.summary["verdict"], run.summary["reported_seeds"]) == (
         "inconclusive",
@@ -100,7 +100,7 @@ def test_fresh_seeds_double_until_the_verdict_is_settled_or_the_budget_is_spent(
     )
     assert run.summary["worst_impact"] == fixed["worst_impact"]
     met = run.trainings.query("rule == 'median' and seed >= 1_000_000")["attack"].value_counts()
-    assert met.min() < met[fixed["worst_attack"]] == 12
+    assert met.min() < met[fixed["worst_attack"]] == 16
     assert load_run(tmp_path / "run").summary == run.summary
 
 
