@@ -128,7 +128,7 @@ def test_a_run_goes_on_from_its_checkpoint_unless_that_is_damaged(
 
     def stop_after_five_rounds(store, cell, state):
         write(store, cell, state)
-        if state["counts"][0] == 5:
+        if state["server.round"] == 5:
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
