@@ -38,13 +38,12 @@ class LoneRun:
     reads_back = True
 
     def __init__(self, matchup: Matchup, state: State) -> None:
-        self._matchup, self.states = matchup, [state]
+        self._matchup, self.states, self._known = matchup, [state], {}
 
     def play(self, round: int) -> None:
         moment = Moment.of(self._matchup, round)
-        self.states[0] = play_round(
-            self._matchup, RoundShape(moment.attackers), self.states[0], Draws(moment)
-        )
+        shape, draws = RoundShape(moment.attackers), Draws(moment, self._known)
+        self.states[0] = play_round(self._matchup, shape, self.states[0], draws)
 
 
 class Batch:

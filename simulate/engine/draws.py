@@ -6,7 +6,8 @@ of one trial round, and from then on answers them all for every run before the r
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, NoReturn
+from functools import partial
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 import torch
@@ -15,6 +16,8 @@ from torch import Tensor
 from ..core.streams import Stream, on_device
 from ..training.federation import Federation
 from .matchup import Matchup
+
+T = TypeVar("T")
 
 
 class Moment(NamedTuple):
@@ -54,15 +57,22 @@ class Request(NamedTuple):
 class Draws:
     """A lone run's. Arrays come as tensors on its device, and single numbers as they are."""
 
-    def __init__(self, moment: Moment) -> None:
-        self._moment = moment
+    def __init__(self, moment: Moment, known: dict[Hashable, Any] | None = None) -> None:
+        self._moment, self._known = moment, {} if known is None else known
 
     def __call__(self, make: Callable[..., Any], *arguments: Hashable) -> Any:
         """What `make(moment, *arguments)` gives. It must have the same shape in every round of a batch."""
         return self._answer(Request(make, arguments))
 
     def lasting(self, make: Callable[..., Any], *arguments: Hashable) -> Any:
-        return self._answer(Request(make, arguments, lasting=True))
+        request = Request(make, arguments, lasting=True)
+        return self.once(partial(self._answer, request), request)
+
+    def once(self, work: Callable[[], T], name: Hashable) -> T:
+        """For work that needs only lasting draws. A lone run keeps its result among what is `known`."""
+        if name not in self._known:
+            self._known[name] = work()
+        return self._known[name]
 
     def samples(self, name: str) -> tuple[Tensor, Tensor]:
         """The inputs and labels that the federation holds under this name."""
@@ -83,7 +93,7 @@ class PreparedDraws(Draws):
     """A run's part of a batch's `answers`. A trial round has a `moment`, and adds to them."""
 
     def __init__(self, answers: dict[Request, Tensor], moment: Moment | None = None) -> None:
-        self._answers, self._trial = answers, moment
+        self._answers, self._trial, self._known = answers, moment, {}
 
     def stream(self, purpose: str) -> Stream:
         return _PreparedStream((purpose,), self)

@@ -13,8 +13,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.linalg import vector_norm
 
-from ..core.fixed import Real, across_runs, shapes_are_fixed
+from ..core.fixed import Real, across_runs, settled, shapes_are_fixed
 from ..core.streams import Stream
 from ..data.task import Loss
 from ..models.closed_form import Views
@@ -46,14 +47,14 @@ class _Gradient(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, model: Tensor, gradient_at: Callable[[Tensor], Tensor], nudge: float) -> Tensor:
-        ctx.reach = nudge * model.detach().norm(dim=1, keepdim=True).clamp(min=1)
+        ctx.reach = vector_norm(model, dim=1, keepdim=True).clamp_(min=1).mul_(nudge)
         ctx.model, ctx.gradient_at = model.detach(), gradient_at
         ctx.gradient = gradient_at(ctx.model).nan_to_num_(0, 0, 0)
         return ctx.gradient.clone()
 
     @staticmethod
     def backward(ctx: Any, *signals: Tensor) -> tuple[Tensor, None, None]:
-        step = (ctx.reach / signals[0].norm(dim=1, keepdim=True)).nan_to_num(1, 1)
+        step = (ctx.reach / vector_norm(signals[0], dim=1, keepdim=True)).nan_to_num(1, 1)
         change = ctx.gradient_at(ctx.model.addcmul(signals[0], step)).sub_(ctx.gradient)
         return change.div_(step).nan_to_num_(0, 0, 0), None, None
 
@@ -135,8 +136,9 @@ class Foresight:
                 if ahead:
                     sent, kept = algorithm.updates(LocalWork(model, gradients, kept, started, rate, momentum))
                 moved, state = setting.server_optimizer.step(model, sent + bias, server_rate, state)
-                sound = sound & ((moved.detach() - now.model).norm(dim=1) < reach)
-                models.append(model := moved.where(sound[:, None], model))
+                sound = sound & (vector_norm(moved.detach() - now.model, dim=1) < reach)
+                model = moved if settled(sound.all()) is True else moved.where(sound[:, None], model)
+                models.append(model)
         stride = max(1, round(horizon / 2 / _JUDGED_ROUNDS))
         judged = models[horizon // 2 :][::-stride][:_JUDGED_ROUNDS]
         harm = loss if now.goal else federation.task.harm
@@ -153,15 +155,15 @@ class Foresight:
         turn, (runs, size) = next(turns) % now.starts.shape[1], pool[1].shape[:2]
         keys, network = None if now.keys is None else now.keys[:, turn], self.clients.federation.network
 
-        def batch() -> list[Tensor]:
-            if not shapes_are_fixed():
-                start = int(now.starts[0, turn])
-                return [each[:, start : start + _BATCH] for each in pool]
+        if shapes_are_fixed():
             places = now.starts[:, turn, None] + torch.arange(min(_BATCH, size), device=now.starts.device)
-            return [each[torch.arange(runs, device=places.device)[:, None], places] for each in pool]
+            index = torch.arange(runs, device=places.device)[:, None], places
+        else:
+            start = int(now.starts[0, turn])
+            index = slice(None), slice(start, start + _BATCH)
 
         def gradient_at(models: Tensor) -> Tensor:
-            rows, (inputs, labels) = models.new_zeros(models.shape), batch()
+            rows, inputs, labels = models.new_zeros(models.shape), pool[0][index], pool[1][index]
             network.blend_gradients(models, inputs, labels, rows, 0.0, now.buffers, keys, loss)
             return rows.add_(models, alpha=decay) if decay else rows
 

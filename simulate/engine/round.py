@@ -13,7 +13,7 @@ from ..attacks import Attack
 from ..attacks.base import Forgery
 from ..attacks.blind import if_awake
 from ..attacks.scene import Round, Scene
-from ..core.fixed import Whole, either, may_hold, settled, when
+from ..core.fixed import Whole, either, may_hold, settled, shapes_are_fixed, when
 from ..core.streams import Stream
 from ..geometry.poisoned import Seating
 from ..geometry.updates import Senders, Updates, finite, receive
@@ -63,15 +63,15 @@ def play_round(matchup: Matchup, shape: RoundShape, state: State, draws: Draws) 
     """
     round, kept = gathered(matchup, shape, state, draws)
     scene = _scene(matchup, shape, state, draws, round)
-    sound = settled(finite(scene.honest.spread) & (state.diverged_at < 0))
+    sound = settled(finite(scene.honest.spread)) & (settled(state.diverged_at) < 0)
     before = _Outcome(*(getattr(state, name) for name in _Outcome._fields))
     after = when(sound, lambda: _exchanged(matchup, before, draws, scene, round), lambda: before)
-    number = state.server.round + 1
+    number, ended = state.server.round + 1, state.diverged_at
     return State(
         **after._replace(server=after.server._replace(round=number))._asdict(),
         buffers=either(sound, _refreshed(matchup, after.model, state.buffers, draws), state.buffers),
         kept=kept,
-        diverged_at=either(sound, state.diverged_at, state.diverged_at.where(state.diverged_at >= 0, number)),
+        diverged_at=when(sound, lambda: ended, lambda: ended.where(ended >= 0, number)),
     )
 
 
@@ -134,9 +134,13 @@ def _exchanged(matchup: Matchup, before: _Outcome, draws: Draws, scene: Scene, r
             if matchup.measures_shares
             else shares
         )
-    over_f = before.rounds_over_f + (scene.attackers > scene.f)
-    dropped = before.dropped_updates + updates.dropped
+    over_f = _counted(before.rounds_over_f, scene.attackers > scene.f)
+    dropped = _counted(before.dropped_updates, updates.dropped)
     return _Outcome(model, forgery.memory, server.state, over_f, dropped, shares)
+
+
+def _counted(total: Tensor, more: Whole) -> Tensor:
+    return total + more if may_hold(more > 0) else total
 
 
 def _server(matchup: Matchup, state: ServerState) -> Server:
@@ -146,6 +150,9 @@ def _server(matchup: Matchup, state: ServerState) -> Server:
 
 
 def _attack(matchup: Matchup, draws: Draws) -> Attack:
+    """In a batch, each run has its own values of the free arguments."""
+    if not shapes_are_fixed():
+        return matchup.attack
     return matchup.attack.with_free_arguments(map(partial(draws.lasting, _free_argument), count()))
 
 
@@ -169,15 +176,11 @@ def _received(matchup: Matchup, scene: Scene, round: Round, forgery: Forgery) ->
 
 def _seating(setting: Setting, shape: RoundShape, draws: Draws) -> Seating:
     """Where every client takes part, each keeps its place in the server's list."""
-    sampled = setting.n < setting.clients
-    ask = draws if sampled else draws.lasting
-    ids, population = (draws(_ids), setting.clients) if sampled else (None, 0)
-    return Seating.of(
-        ask(_slots),
-        Senders(ids, population, ask(_sizes)),
-        shape.h,
-        draws(_attackers) if shape.varies else None,
-    )
+    if setting.n < setting.clients:
+        senders = Senders(draws(_ids), setting.clients, draws(_sizes))
+        return Seating.of(draws(_slots), senders, shape.h, draws(_attackers) if shape.varies else None)
+    senders, attackers = Senders(sizes=draws.lasting(_sizes)), draws(_attackers) if shape.varies else None
+    return draws.once(lambda: Seating.of(draws.lasting(_slots), senders, shape.h, attackers), "seating")
 
 
 def _divided(rows: Tensor, seating: Seating) -> tuple[Tensor, Tensor]:

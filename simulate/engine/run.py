@@ -113,7 +113,7 @@ class Training:
         for run in runs:
             run.round += 1
             if runner.reads_back or run.round in run._measured_rounds:
-                run._diverged = bool(run.state.diverged_at >= 0)
+                run._diverged = int(run.state.diverged_at) >= 0
             run._evaluate()
 
     def _evaluate(self) -> None:
