@@ -29,7 +29,7 @@ import training_round
 from gpu_code import gpu_code_on_the_cpu
 from measure import megabytes, peak_bytes, print_table, require
 from peers import installed
-from workloads import VGG11_SIZE, H, N, federation, images, random_updates
+from workloads import VGG11_SIZE, H, N, federation, random_updates
 
 from byzgame.simulate import Rule, aggregate, estimate_payoff
 from byzgame.simulate.core.repeatable import repeatable
@@ -42,7 +42,7 @@ MATRIX_ATTACKS = ["alie(z=1.5)", "ipm(epsilon=2)", "mimic", "min_sum", "nan", "f
 BATCHED_PAIRS = [
     ("median", "she(median)"),
     ("multi_krum", "she(multi_krum)"),
-    ("trmean", "lookahead(trmean)"),
+    ("trmean", "lookahead(trmean, horizon=2)"),
     ("deskew(history_filter)", "ipm"),
 ]
 # The check fails, and says where it had got to, if it has not ended within this time.
@@ -83,7 +83,8 @@ def training_steps(device):
 def batched_steps(device):
     """Seeds that share a batch, with sampling, local steps, BatchNorm and dropout."""
     setting, found = replace(meta_rounds.AWKWARD, learning_rate=0.01), {}
-    trials = [Federation(images(), setting, seed, device) for seed in range(2)]
+    images = meta_rounds.noise_images((1, 4, 4))
+    trials = [Federation(images, setting, seed, device) for seed in range(2)]
     for rule, attack in BATCHED_PAIRS:
         runs = [Training(trial, rule, attack, evaluate=False) for trial in trials]
         found[f"{rule} under {attack}"] = moves(runs)

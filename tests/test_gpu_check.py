@@ -52,7 +52,7 @@ def rehearse(check):
         ("rule_outputs", "bulyan"),
         ("payoff_columns", "α of rfa"),
         ("training_steps", "training lenet5"),
-        ("batched_steps", "trmean under lookahead(trmean)"),
+        ("batched_steps", "trmean under lookahead(trmean, horizon=2)"),
     ],
 )
 def test_the_gpus_code_passes(rehearse, capsys, work, row):
@@ -81,11 +81,14 @@ def test_a_kernel_that_is_a_little_off_is_noticed(rehearse, monkeypatch, kernel)
         rehearse(KERNELS[kernel])
 
 
-@pytest.mark.parametrize(("work", "name"), [("rule_outputs", "median"), ("training_steps", "training mlp")])
-def test_one_nan_is_noticed(rehearse, monkeypatch, work, name):
-    sound = portable.window_mean
+@pytest.mark.parametrize(
+    ("work", "kernel", "name"),
+    [("rule_outputs", "window_mean", "median"), ("training_steps", "merged_window_mean", "training mlp")],
+)
+def test_one_nan_is_noticed(rehearse, monkeypatch, work, kernel, name):
+    sound = getattr(portable, kernel)
     monkeypatch.setattr(
-        portable, "window_mean", lambda *given: sound(*given).index_fill(1, torch.tensor(0), torch.nan)
+        portable, kernel, lambda *given: sound(*given).index_fill(1, torch.tensor(0), torch.nan)
     )
     with pytest.raises(SystemExit, match=name):
         rehearse(work)

@@ -81,6 +81,9 @@ def former_checkpoint(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]
     for key, array in arrays.items():
         owner, _, name = key.partition(".")
         if owner.removesuffix("_classes") in ("clients", "server", "guess"):
+            if not len(array):
+                # The first release stored both momentum and models, and left one of them empty.
+                continue
             key = f"kept.{owner}.{'started' if name == 'started' else 'rows'}"
         elif owner in ("previous", "rule", "optimizer"):
             key = f"server.{key}"

@@ -19,6 +19,7 @@ from byzgame.study.planning.prepare import prepare
 def batches(listed_only, monkeypatch):
     """The seeds of each batch of runs that was tried, and a `fault` that may raise for a batch."""
     listed_only["feedback"] = {"attacks": ["mimic"], "mixes": [], "fresh_seeds": 1}
+    listed_only["seeds"] = 4
     watch, step = SimpleNamespace(tried=[], fault=lambda runs: None), Training.step_together
 
     def watched(runs):
