@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .attacks import Attack, parse_attack
+    from .auditing.call import audit
     from .calls import aggregate, craft
     from .payoff import Payoff, estimate_payoff
     from .plugins import load_plugins
@@ -17,6 +18,7 @@ __all__ = [
     "Rule",
     "Server",
     "aggregate",
+    "audit",
     "craft",
     "estimate_payoff",
     "load_plugins",
@@ -27,7 +29,8 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     # A deployed server needs only the first two modules, and should not load the attacks or pandas.
-    for module in ("rules", "server", "attacks", "calls", "payoff", "plugins") if name in __all__ else ():
+    modules = ("rules", "server", "attacks", "calls", "payoff", "plugins", "auditing.call")
+    for module in modules if name in __all__ else ():
         if (found := getattr(import_module(f".{module}", __name__), name, None)) is not None:
             return globals().setdefault(name, found)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

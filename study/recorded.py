@@ -16,7 +16,8 @@ from ..analysis.results.wording import count
 from ..simulate import Attack, Rule, parse_attack, parse_rule
 from ..simulate.attacks.scene import Round
 from ..simulate.attacks.suite import default_attacks, with_strongest
-from ..simulate.audit import FEWEST_CLIENTS, audit
+from ..simulate.auditing.findings import FEWEST_CLIENTS
+from ..simulate.auditing.recorded import audit_rounds
 from ..simulate.core.arrays import as_count
 from ..simulate.core.devices import resolve_device
 from ..simulate.payoff import measure_payoff
@@ -123,7 +124,7 @@ def payoff_from_updates(
 def _flagged(recording: Recording) -> list[str]:
     if max(recording.clients) < FEWEST_CLIENTS:
         return []
-    return [str(name) for name, reasons in audit(recording.named_rounds())["reasons"].items() if reasons]
+    return list(map(str, audit_rounds(recording.named_rounds()).flagged))
 
 
 def _attackers(study: Study, byzantine: int | None) -> tuple[int, int]:

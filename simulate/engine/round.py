@@ -20,7 +20,6 @@ from ..geometry.updates import Senders, Updates, finite, receive
 from ..models.closed_form import Views
 from ..rules.base import Memory, ServerModel
 from ..server import Server, ServerState
-from ..training.inclusion import shares_of_weight
 from ..training.setting import Setting
 from .clients import Clients, Cohort
 from .draws import Draws, Moment
@@ -129,11 +128,7 @@ def _exchanged(matchup: Matchup, before: _Outcome, draws: Draws, scene: Scene, r
     if updates.n:
         step = server.step(updates, scene.context("server"))
         model = server.moved(model, server.kept(step), draws(_rate))
-        shares = (
-            shares.index_add(0, updates.clients, shares_of_weight(step))
-            if matchup.measures_shares
-            else shares
-        )
+        shares = shares.index_add(0, updates.clients, step.shares) if matchup.measures_shares else shares
     over_f = _counted(before.rounds_over_f, scene.attackers > scene.f)
     dropped = _counted(before.dropped_updates, updates.dropped)
     return _Outcome(model, forgery.memory, server.state, over_f, dropped, shares)

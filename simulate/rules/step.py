@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import cached_property
 
+import torch
 from torch import Tensor
 
 from ..core.fixed import greatest, may_hold
@@ -31,6 +32,20 @@ class ServerStep:
     def draws(self) -> list[Draw]:
         """Every output that the server could draw, with its probability."""
         return self.rule.outcomes(self.updates, self.context)
+
+    @cached_property
+    def shares(self) -> Tensor:
+        """Each update's expected share of the clients' total weight; NaN if the rule does not tell.
+
+        The updates must be points of their span, as `Received` ones are.
+        """
+        updates = self.updates
+        shares = updates.ones()[0] * 0
+        for chance, output in self.draws:
+            weights = updates.of_present(updates.weights[0] @ output.vector.attributed_weights()[0])
+            total = weights.sum()
+            shares = shares + chance * torch.where(total == 0, 0.0, weights / total)
+        return shares
 
     @cached_property
     def memories(self) -> Memory:

@@ -2,26 +2,10 @@
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor
 
 from ..data.task.losses import class_logits
-from ..rules.step import ServerStep
 from .federation import Federation
-
-
-def shares_of_weight(step: ServerStep) -> Tensor:
-    """Each update's expected share of the clients' total weight; NaN if the rule does not tell.
-
-    The updates must be points of their span, as `Received` ones are.
-    """
-    updates = step.updates
-    shares = updates.ones()[0] * 0
-    for chance, output in step.draws:
-        weights = updates.of_present(updates.weights[0] @ output.vector.attributed_weights()[0])
-        total = weights.sum()
-        shares = shares + chance * torch.where(total == 0, 0.0, weights / total)
-    return shares
 
 
 class Inclusion:

@@ -19,7 +19,6 @@ from byzgame.simulate.rules.blending import NNM
 from byzgame.simulate.rules.mixes import Mix
 from byzgame.simulate.rules.step import ServerStep
 from byzgame.simulate.training.federation import Federation
-from byzgame.simulate.training.inclusion import shares_of_weight
 from byzgame.simulate.training.setting import Setting
 
 SMALL = Setting(model="mlp(hidden=[16])", clients=12, byzantine=2, f=2, rounds=20, evaluations=2)
@@ -154,15 +153,15 @@ def test_rsa_follows_its_equations_and_bounds_an_attacker(digits):
 )
 def test_shares_of_weight(rule, expected):
     updates = receive(torch.tensor([[0.0], [1], [3], [7], [100]]))
-    shares = shares_of_weight(
-        ServerStep(parse_rule(rule), updates, Context(1, Stream.from_seed(0), torch.tensor([3.0])))
-    )
+    shares = ServerStep(
+        parse_rule(rule), updates, Context(1, Stream.from_seed(0), torch.tensor([3.0]))
+    ).shares
     assert shares.tolist() == pytest.approx(np.divide(expected, sum(expected)))
 
 
 def test_a_coordinate_in_which_all_agree_credits_all_alike():
     updates = receive(torch.tensor([[0.0, 0], [1, 0], [3, 0]]))
-    shares = shares_of_weight(ServerStep(parse_rule("median"), updates, Context(1, Stream.from_seed(0))))
+    shares = ServerStep(parse_rule("median"), updates, Context(1, Stream.from_seed(0))).shares
     assert shares.tolist() == pytest.approx([1 / 6, 4 / 6, 1 / 6])
 
 

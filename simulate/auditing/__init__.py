@@ -1,0 +1,1 @@
+"""Which clients look wrong. A careful attacker does not."""
