@@ -165,6 +165,8 @@ def _untested(outcome: Outcome, defense: Defense) -> list[str]:
         f"This covers only the attacks tried: it was trained against {met}, {planner} `lookahead`. "
         "Another attack may do more harm."
     ]
+    if outcome.point.setting.get("local_steps") or outcome.point.setting.get("rsa"):
+        found.append("`lookahead` is weaker with local steps and under RSA, so leave some room.")
     if not outcome.point.stresses:
         found.append("More attackers were not tried (see `feedback.breaking_point`).")
     if not outcome.success:

@@ -85,6 +85,14 @@ def test_a_study_warns_if_an_attack_that_does_not_plan_did_the_most_harm(judged,
     assert ["`alie`, an attack that does not plan ahead" in each for each in warnings] == [True] * warned
 
 
+@pytest.mark.parametrize("training", [{}, {"local_steps": 5}, {"rsa": 0.1}])
+def test_the_report_says_where_the_planner_is_known_to_be_weak(judged, training):
+    setting = judged({PLANNER: [1, 1, 1]}).record.points[0].setting | training
+    (outcome,) = judged({PLANNER: [1, 1, 1]}, setting=setting).outcomes
+    (untested,), _ = answers.four_answers(outcome, outcome.recommended)["What was not tested?"]
+    assert ("`lookahead` is weaker" in untested) == bool(training)
+
+
 @pytest.mark.parametrize(("high", "settled"), [(9, True), (11, False)])
 def test_a_breaking_point_says_where_its_intervals_leave_it_open(judged, high, settled):
     stresses = [Stress(2, 0, "alie", 6, 3, high), Stress(3, 0, "alie", 40, 30, 50)]
