@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 DEVELOPING := .venv/developing
+PFL := .venv/pfl
 
 .PHONY: demo test lint docs bench gpu-check
 
@@ -20,8 +21,8 @@ lint: $(DEVELOPING)
 docs: $(DEVELOPING)
 	$(BIN)/mkdocs build
 
-bench: $(DEVELOPING)
-	$(BIN)/python benchmarks/speed.py
+bench: $(DEVELOPING) $(PFL)
+	PYTHONPATH=$(PFL) $(BIN)/python benchmarks/speed.py
 	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/solver.py
 	$(BIN)/python benchmarks/workers.py
 
@@ -39,3 +40,8 @@ $(DEVELOPING): $(INSTALLED)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	$(BIN)/pip install --quiet --no-deps byzfl==0.0.11 byzpy==0.1.4
 	touch $@
+
+# In a folder of its own, so that its pins cannot change what byzgame runs on.
+$(PFL): | $(DEVELOPING)
+	$(BIN)/pip install --quiet --no-deps --target $@ pfl==0.6.0 dp-accounting==0.5.1 prv-accountant==0.2.0 \
+		absl-py attrs dill dm-tree multiprocess wrapt

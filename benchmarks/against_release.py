@@ -119,15 +119,20 @@ def round_rows(release, checkout):
             yield row(work.strip(), ms(before), ms(now), now / before, share)
 
 
-def demo_row(release, checkout):
+def demo_rows(release, checkout):
     for each in (release, checkout):
         # A short run compiles the kernels first.
-        each.demo(seeds=1, training={"rounds": 4}, payoff={"rounds": 1})
-    (before, theirs), (now, ours) = release.demo(), checkout.demo()
-    kinds = [set(each["attack"].str.partition("(")[0]) for each in (theirs, ours)]
-    require(kinds[0] <= kinds[1] and set(theirs["seed"]) <= set(ours["seed"]), "no fewer attacks or seeds")
-    times = f"{before:.1f} s for {len(theirs)} runs", f"{now:.1f} s for {len(ours)} runs"
-    return row("the demo, with its report", *times, now / before, 1 / 2)
+        each.demo(seeds=1, training={"rounds": 4}, payoff={"rounds": 1}, feedback={"fresh_seeds": 1})
+    before, theirs = release.demo()
+    # The release stopped at three fresh seeds, whether or not they settled its verdict.
+    for work, change in {"the demo": {}, "the demo, held to 3 fresh seeds": {"fresh_seeds": 3}}.items():
+        now, ours = checkout.demo(feedback={"attacks": "all"} | change)
+        kinds = [set(each["attack"].str.partition("(")[0]) for each in (theirs, ours)]
+        require(
+            kinds[0] <= kinds[1] and set(theirs["seed"]) <= set(ours["seed"]), "no fewer attacks or seeds"
+        )
+        times = f"{before:.1f} s for {len(theirs)} runs", f"{now:.1f} s for {len(ours)} runs"
+        yield row(work, *times, now / before, 1 / 2)
 
 
 def row(work, before, now, ratio, share):
@@ -138,7 +143,7 @@ def row(work, before, now, ratio, share):
 def rows(demo=True):
     with tempfile.TemporaryDirectory() as scratch:
         both = versions(Path(scratch))
-        return [*round_rows(*both), *([demo_row(*both)] if demo else [])]
+        return [*round_rows(*both), *(demo_rows(*both) if demo else ())]
 
 
 if __name__ == "__main__":

@@ -145,7 +145,9 @@ class Foresight:
         slopes = [
             on_a_batch(now.goal or now.samples, harm, 0.0)(each.detach()) / len(judged) for each in judged
         ]
-        slope = torch.autograd.grad(judged, bias, slopes)[0]
+        # A card's own thread for backward passes would not know that shapes are fixed.
+        with torch.autograd.set_multithreading_enabled(False):
+            slope = torch.autograd.grad(judged, bias, slopes)[0]
         return -slope if now.goal else slope
 
     def _on_a_batch(

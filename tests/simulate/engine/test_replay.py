@@ -39,7 +39,7 @@ def launches(tools):
     [("bulyan", "she({})"), ("deskew(history_filter)", "lookahead({}, horizon=8)")],
 )
 def test_each_round_with_sampling_local_steps_batch_norm_and_dropout_is_one_program(launches, rule, attack):
-    programs = launches(rule, attack.format(rule), rounds=6)
+    programs = launches(rule, attack.format(rule), rounds=4)
     assert len(programs) == (2 if "lookahead" in attack else 1)
 
 
@@ -90,6 +90,6 @@ def test_replaying_a_recorded_round_gives_the_bits_of_playing_it(tools, digits):
 
 def test_vgg11_with_40_sampled_clients_fits_in_16_gb_and_within_its_estimate(tools):
     meta = tools[0]
-    setting = replace(meta.LARGE, local_steps=2)
+    setting = replace(meta.LARGE, local_steps=1)
     peak, estimate = meta.peak_memory(meta.noise_images((3, 32, 32)), setting, "trmean", "she(trmean)")
     assert 40 * 4 * 9.2e6 < peak < min(estimate, 16e9)

@@ -45,6 +45,7 @@ def test_list(byzgame):
     listed = json.loads(byzgame("list", "--json").out)
     for kind, name in {"rules": "krum", "attacks": "she", "datasets": "digits", "models": "lenet5"}.items():
         assert listed[kind][name] in byzgame("list").out
+    assert ["run by run" in listed["rules"][name] for name in ("mda", "krum")] == [True, False]
 
 
 @pytest.mark.parametrize(

@@ -98,3 +98,10 @@ def test_a_dry_run_gives_the_memory_of_the_runs_in_a_batch(listed_only, tmp_path
     listed_only["feedback"] = {"attacks": ["mimic"], "mixes": []}
     *_, line = dry_run.preview(listed_only, out=tmp_path / "run", workers=1, scheduler=None, device="cuda")
     assert line == "Estimated memory on each GPU: 2.8 GB, for 5 runs at a time"
+
+
+def test_a_dry_run_names_what_goes_run_by_run(listed_only, tmp_path):
+    listed_only |= {"rules": ["median", "nnm(mda)"], "feedback": {"attacks": ["mimic"], "mixes": []}}
+    lines = dry_run.preview(listed_only, out=tmp_path / "run", workers=1, scheduler=None, device="cpu")
+    (cause,) = (line for line in lines if "run by run" in line)
+    assert "because of mda: its search" in cause
