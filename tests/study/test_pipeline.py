@@ -64,8 +64,8 @@ def test_best_responses_are_added_until_one_gains_under_one_per_cent(compute, ti
 
 
 def test_the_race_trains_part_of_the_grid_and_counts_every_round(finished, compute, tiny, monkeypatch):
-    raced, step, steps = load_run(finished), Training.step, []
-    monkeypatch.setattr(Training, "step", lambda training: steps.append(step(training)))
+    raced, step, steps = load_run(finished), Training.step_together, []
+    monkeypatch.setattr(Training, "step_together", lambda runs: steps.append(step(runs)))
     tiny["feedback"]["mixes"] = ["uniform"]
     whole = compute(tiny, exhaustive=True, out=finished.with_name("whole"))
     # Four defences meet none, gaussian, mimic, she(median), she(mean), and their own three.

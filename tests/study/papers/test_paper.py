@@ -131,14 +131,13 @@ def test_settings_that_a_figure_does_not_plot_are_kept_apart(tmp_path, blank_fig
 
 
 def test_a_figure_with_a_failed_cell_is_left_out(tmp_path, monkeypatch, blank_figures):
-    training = tasks.Training
+    class Failing(tasks.Training):
+        def __init__(self, federation, rule, *rest):
+            if "0.5" in str(rule):
+                raise MemoryError("full")
+            super().__init__(federation, rule, *rest)
 
-    def failing(federation, rule, *rest, **options):
-        if "0.5" in str(rule):
-            raise MemoryError("full")
-        return training(federation, rule, *rest, **options)
-
-    monkeypatch.setattr(tasks, "Training", failing)
+    monkeypatch.setattr(tasks, "Training", Failing)
     with pytest.raises(RuntimeError, match="figure-1: MemoryError: full"):
         run_text(TINY, tmp_path)
     assert set(pd.read_csv(tmp_path / "out/tables/claims.csv")["figure"]) == {"table-1"}
