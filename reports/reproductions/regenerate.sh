@@ -5,3 +5,4 @@ cd "$(dirname "$0")"
 python beside_byzfl.py
 byzgame run bucketing/study.toml --out bucketing --device cpu
 python authors_rules.py
+python authors_setting.py
