@@ -124,7 +124,7 @@ def test_a_dead_worker_is_replaced_and_gets_the_data_again(spawn, monkeypatch, d
 def test_a_run_goes_on_from_its_checkpoint_unless_that_is_damaged(
     compute, tiny_file, tmp_path, unbroken, monkeypatch, assert_same_results, damage, rounds_saved
 ):
-    write, step, steps = Store.write_checkpoint, Training.step, []
+    write, step, steps = Store.write_checkpoint, Training.step_together, []
 
     def stop_after_five_rounds(store, cell, state):
         write(store, cell, state)
@@ -137,7 +137,7 @@ def test_a_run_goes_on_from_its_checkpoint_unless_that_is_damaged(
     (checkpoint,) = (tmp_path / "run/checkpoints").iterdir()
     if damage:
         os.truncate(checkpoint, checkpoint.stat().st_size // 2)
-    monkeypatch.setattr(Training, "step", lambda training: steps.append(step(training)))
+    monkeypatch.setattr(Training, "step_together", lambda runs: steps.append(step(runs)))
     compute(tiny_file)
     assert len(steps) == load_run(unbroken).trainings["diverged_at"].fillna(8).sum() - rounds_saved
     assert_same_results(tmp_path / "run")
