@@ -33,6 +33,7 @@ from workloads import VGG11_SIZE, H, N, federation, random_updates
 
 from byzgame.simulate import Rule, aggregate, estimate_payoff
 from byzgame.simulate.core.repeatable import repeatable
+from byzgame.simulate.engine.replay import TORCH_CAN_RECORD
 from byzgame.simulate.engine.run import Training
 from byzgame.simulate.training.federation import Federation
 
@@ -157,6 +158,8 @@ def demo(seconds_left):
 
 def benchmark(deadline):
     print(f"\n# {torch.cuda.get_device_name()}, torch {torch.__version__}")
+    if not TORCH_CAN_RECORD:
+        print("This PyTorch is too old to record a round, so training is slower than it need be.")
     for work in (throughput, large_model, beside_byzfl, demo):
         require(deadline > time.monotonic(), f"there is time left for: {work.__name__.replace('_', ' ')}")
         work(deadline - time.monotonic())

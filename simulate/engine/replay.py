@@ -6,6 +6,8 @@ from typing import Any
 import torch
 
 Program = Callable[[], None]
+# In 2.6, indexing under vmap copies from the host, which a recording cannot. This is the version checked.
+TORCH_CAN_RECORD = torch.__version__ >= "2.13"
 
 
 class Recorder:
@@ -32,7 +34,7 @@ class Recorder:
 
 
 def recorder_for(device: torch.device) -> Recorder | None:
-    return Recorder(device) if device.type == "cuda" else None
+    return Recorder(device) if device.type == "cuda" and TORCH_CAN_RECORD else None
 
 
 def free_bytes(card: torch.device) -> int:

@@ -10,12 +10,15 @@ import pytest
 import torch
 
 from byzgame.simulate import Rule
+from byzgame.simulate.engine.replay import TORCH_CAN_RECORD
 from byzgame.simulate.engine.run import Training
 from byzgame.simulate.rules.base import Aggregate
 from byzgame.simulate.training.federation import Federation
 
 BENCHMARKS = Path(__file__).parents[3] / "benchmarks"
 NUMBERS = count(1)
+
+pytestmark = pytest.mark.skipif(not TORCH_CAN_RECORD, reason="this PyTorch records no rounds")
 
 
 @pytest.fixture(scope="module")
