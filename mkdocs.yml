@@ -50,6 +50,8 @@ nav:
       - docs/audit.md
       - docs/updates.md
       - docs/plugins.md
+      - docs/notebooks.md
+      - docs/byzfl.md
       - docs/rating.md
       - docs/solve.md
       - docs/publish.md

@@ -1,20 +1,28 @@
-"""The rules and attacks in users' own Python files."""
+"""The rules and attacks of users' own: in Python files, or in memory."""
 
 import inspect
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from .attacks import Attack
-from .core.names import Named
+from .core.functions import FromFunction
+from .core.in_memory.snapshot import Snapshot
+from .core.names import STAND_INS, Named
 from .core.source_file import Plugin
 from .rules import Rule
+
+# The form in which a user's rule or attack travels to a worker.
+Source = Plugin | Snapshot
 
 _FAMILIES: tuple[type[Named], ...] = (Rule, Attack)
 # The rules and attacks of each file that has been installed, by name.
 _DEFINED: dict[Plugin, list[type[Named]]] = {}
 _ORIGINS: dict[type[Named], Plugin] = {}
+# The rules and attacks that have no file, as they were when the latest study began.
+_SNAPSHOTS: dict[type[Named], Snapshot] = {}
 
 
 def load_plugins(*paths: str | os.PathLike[str]) -> None:
@@ -33,11 +41,11 @@ def install(plugins: Iterable[Plugin]) -> None:
     for plugin in dict.fromkeys(plugins):
         members = _members(plugin)
         for family in _FAMILIES:
-            for name, member in list(family.registry.items()):
+            for name, member in list(family.members().items()):
                 if member in _ORIGINS and _ORIGINS[member].name == plugin.name:
-                    del family.registry[name]
+                    del family.members()[name]
         for member in members:
-            member.registry[member.name], _ORIGINS[member] = member, plugin
+            member.members()[member.name], _ORIGINS[member] = member, plugin
 
 
 def _members(plugin: Plugin) -> list[type[Named]]:
@@ -80,23 +88,66 @@ def _as_members(name: str, value: Any, plugin: Plugin) -> list[type[Named]]:
     return [family.adopt(value, name) for family in families]
 
 
-def plugins_behind(members: Iterable[type[Named]]) -> tuple[Plugin, ...]:
-    """The files that these rules and attacks need.
+def names_in(file: Path) -> set[str]:
+    return {member.name for member in _members(Plugin.read(file))}
 
-    A file that uses byzgame can call any rule or attack by a name that it makes up as it runs, so it needs
+
+def is_from_a_file(member: type[Named]) -> bool:
+    return member in _ORIGINS
+
+
+def built_in_or_from_files() -> list[type[Named]]:
+    """The rules and attacks that a user's code can call by name in a study."""
+    return [
+        member
+        for family in _FAMILIES
+        for name, member in family.members().items()
+        if family.is_built_in(name) or member in _ORIGINS
+    ]
+
+
+def forget_snapshots() -> None:
+    """A new study must see its functions as they are now."""
+    _SNAPSHOTS.clear()
+
+
+def plugins_behind(members: Iterable[type[Named]]) -> tuple[Source, ...]:
+    """The files and the snapshots that these rules and attacks need.
+
+    Code that uses byzgame can call any rule or attack by a name that it makes up as it runs, so it needs
     every file that is loaded.
     """
-    found: dict[Plugin, None] = {}
+    found: dict[Source, None] = {}
     for member in members:
         if member in _ORIGINS:
             found[_ORIGINS[member]] = None
-        elif hasattr(member, "function"):
-            raise ValueError(
-                f'a study needs the source of {member.name}. Put it in a file: plugins = ["my_rules.py"]'
-            )
-    if any(plugin.uses_byzgame for plugin in found):
-        loaded = {
-            _ORIGINS[each] for family in _FAMILIES for each in family.registry.values() if each in _ORIGINS
-        }
+        elif not member.is_built_in(member.name):
+            if member not in _SNAPSHOTS:
+                subject = member.function if issubclass(member, FromFunction) else member
+                _SNAPSHOTS[member] = Snapshot.of(subject, member.kind, member.name)
+            found[_SNAPSHOTS[member]] = None
+    if any(source.uses_byzgame for source in found):
+        loaded = {_ORIGINS[each] for each in built_in_or_from_files() if each in _ORIGINS}
         found |= dict.fromkeys(sorted(loaded, key=lambda plugin: plugin.digest))
     return tuple(found)
+
+
+@contextmanager
+def standing_in(sources: Iterable[Source]) -> Iterator[None]:
+    """Inside, names lead to these sources' rules and attacks, and to no other function in memory."""
+    sources, known = dict.fromkeys(sources), built_in_or_from_files()
+    registries = {
+        family.kind: {each.name: each for each in known if each.kind == family.kind} for family in _FAMILIES
+    }
+    token, copies = STAND_INS.set(registries), []
+    try:
+        install(each for each in sources if isinstance(each, Plugin))
+        for snapshot in (each for each in sources if isinstance(each, Snapshot)):
+            family, copy = Rule if snapshot.kind == Rule.kind else Attack, snapshot.get()[0]
+            copies.append(copy if isinstance(copy, type) else family.adopt(copy, snapshot.function))
+            registries[family.kind][snapshot.function], _SNAPSHOTS[copies[-1]] = copies[-1], snapshot
+        yield
+    finally:
+        STAND_INS.reset(token)
+        for member in copies:
+            _SNAPSHOTS.pop(member, None)

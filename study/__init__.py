@@ -1,15 +1,18 @@
-"""Run a study from Python, or open the folder of a finished one."""
+"""Train and rate rules, run a study from Python, or open the folder of a finished one."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .pipeline import run_study
+    from .rating.run import rate
     from .stored import load_model, load_run
+    from .training_grid import train
 
-__all__ = ["load_model", "load_run", "run_study"]
+__all__ = ["load_model", "load_run", "rate", "run_study", "train"]
 
 _MODULES = {"load_model": ".stored", "load_run": ".stored", "run_study": ".pipeline"}
+_MODULES |= {"rate": ".rating.run", "train": ".training_grid"}
 
 
 def __getattr__(name: str) -> Any:

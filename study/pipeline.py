@@ -1,10 +1,12 @@
 """A study from end to end: payoff matrix, game, training runs, report."""
 
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
+from ..analysis.notebook.run import ShownRun
 from ..analysis.results.record import Record
 from ..analysis.results.run import Run
 from .execution.cell_results import CellResults
@@ -13,6 +15,8 @@ from .execution.store import Store
 from .execution.workers import Processes, ThisProcess, Workers, local_devices
 from .io.folder import begin_results, draw_report, locked, write_results
 from .planning.memory import worker_memory
+from .planning.own_functions import OwnFunctions
+from .planning.plan import PointPlan
 from .planning.prepare import FilePath, PreparedStudy, StudySource, prepare
 from .selection.decisions import with_verdicts
 from .selection.stages import DefenseSearch
@@ -43,10 +47,14 @@ def run_study(
     the race. With a `strategy` file, only that strategy is trained.
     `report=False` stores the results and draws nothing. A failed cell is listed in the result's `failures`.
     """
-    prepared, display = prepare(study, out, train, strategy, model, data), Progress(progress)
+    prepared = prepare(study, out, train, strategy, model, data, OwnFunctions.of_caller())
+    display = Progress(progress)
     for note in prepared.notes:
         display.say(note)
-    with closing(_workers(prepared, workers, scheduler, device, display)) as pool, locked(prepared.folder):
+    with (
+        closing(workers_for(prepared.plans, workers, scheduler, device, display)) as pool,
+        locked(prepared.folder),
+    ):
         record = prepared.record(pool.device, [[] for _ in prepared.plans])
         folder = begin_results(prepared.folder, record)
         run = _compute(prepared, record, pool, display, exhaustive)
@@ -56,15 +64,23 @@ def run_study(
         if report:
             display.say("Drawing the report")
             draw_report(folder, run)
-    return run
+    return ShownRun.of(run)
 
 
-def _workers(
-    prepared: PreparedStudy, count: int | None, scheduler: str | None, device: str, display: Progress
+def workers_for(
+    plans: Iterable[PointPlan],
+    count: int | None,
+    scheduler: str | None,
+    device: str,
+    display: Progress,
+    unless_told: Callable[[list[str]], Workers] = Processes,
 ) -> Workers:
+    """`unless_told` makes the pool of a machine with several devices, if no `count` is given."""
     if scheduler is None:
-        devices = local_devices(device, count, max(map(worker_memory, prepared.plans)))
-        return ThisProcess(devices[0]) if len(devices) == 1 else Processes(devices)
+        devices = local_devices(device, count, max(map(worker_memory, plans)))
+        return (
+            ThisProcess(devices[0]) if len(devices) == 1 else (Processes if count else unless_told)(devices)
+        )
     if count is not None:
         raise ValueError("give --workers or --scheduler, not both: a cluster brings its own workers")
     if find_spec("distributed") is None:

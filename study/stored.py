@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..analysis.notebook.run import ShownRun
 from ..analysis.results.matrix import Matrix
 from ..analysis.results.record import BASELINE_RULE, NO_ATTACK, KeptModel, Point
 from ..analysis.results.run import Outcome, Run
@@ -24,8 +25,8 @@ def load_run(folder: str | os.PathLike[str]) -> Run:
     """The results in a run folder, as tidy DataFrames."""
     run, stored_format = read_run(Path(folder))
     if stored_format == 1:
-        return from_format_1(run)
-    return _from_format_2(run, Path(folder)) if stored_format == 2 else run
+        run = from_format_1(run)
+    return ShownRun.of(_from_format_2(run, Path(folder)) if stored_format == 2 else run)
 
 
 def load_model(

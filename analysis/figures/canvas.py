@@ -5,6 +5,7 @@ import re
 import textwrap
 import unicodedata
 from collections.abc import Iterable
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -21,6 +22,8 @@ GREY = "#6B7280"
 FONT_SIZE = 9
 LINE_HEIGHT = 1.3 * FONT_SIZE / 72  # inches
 DPI = 150
+# Journals refuse the default Type 3 fonts.
+_EMBEDDED_FONTS: Any = {"pdf.fonttype": 42}
 
 
 def drawable(text: str) -> str:
@@ -105,13 +108,30 @@ def legend_above(ax: Axes, columns: int) -> None:
     ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, frameon=False, fontsize=FONT_SIZE)
 
 
+class ShownFigure(Figure):
+    """It shows itself in a notebook, and is saved with the labels that lie outside its axes."""
+
+    def savefig(self, fname: Any, **options: Any) -> None:  # pyright: ignore[reportIncompatibleMethodOverride]
+        options.setdefault("bbox_inches", "tight")
+        with mpl.rc_context(_EMBEDDED_FONTS):
+            super().savefig(fname, **options)
+
+    def _repr_png_(self) -> bytes:
+        return png_of(self)
+
+
+def png_of(figure: Figure) -> bytes:
+    figure.savefig(buffer := io.BytesIO(), format="png", dpi=DPI, bbox_inches="tight")
+    return buffer.getvalue()
+
+
 def render(figure: Figure) -> dict[str, bytes]:
     """The figure as {"png": ..., "pdf": ...}, on a page that holds every label."""
     figure.set_dpi(DPI)
     page = figure.get_tightbbox().padded(0.12)
     files = {}
-    # Journals refuse the default Type 3 fonts, and a date would make equal figures differ.
-    with mpl.rc_context({"pdf.fonttype": 42}):
+    with mpl.rc_context(_EMBEDDED_FONTS):
+        # A date would make equal figures differ.
         for suffix, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
             buffer = io.BytesIO()
             figure.savefig(buffer, format=suffix, dpi=DPI, bbox_inches=page, metadata=metadata)

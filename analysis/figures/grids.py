@@ -10,8 +10,9 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from ..results.record import BASELINE_TITLE
 from ..results.yardstick import Yardstick
-from .canvas import FONT_SIZE, Bands, axes_of_size, text_height, text_width, wrap
+from .canvas import FONT_SIZE, GREY, Bands, ShownFigure, axes_of_size, text_height, text_width, wrap
 from .panels import styles_for
 from .training import score_axis
 
@@ -24,7 +25,7 @@ def _grid(titles: list[str], width: float, height: float, below: float) -> Figur
     across = max(1, min(ACROSS, len(labels), int(8 // width)))
     down, room = math.ceil(len(labels) / across), max(map(text_height, labels)) + 0.15
     cell = np.array([max(width, *map(text_width, labels)) + GAP, height + room + below])
-    figure = Figure(figsize=tuple(cell * [across, down]))
+    figure = ShownFigure(figsize=tuple(cell * [across, down]))
     for place, label in enumerate(labels):
         row, column = divmod(place, across)
         corner = np.array([column * cell[0], (down - row) * cell[1] - room - height])
@@ -38,18 +39,22 @@ def _grid(titles: list[str], width: float, height: float, below: float) -> Figur
     return figure
 
 
-def overlaid_curves(curves: pd.DataFrame, yardstick: Yardstick) -> Figure:
-    """A panel for each `attack`, with a line of `score` by `round` for each `defense`."""
+def overlaid_curves(curves: pd.DataFrame, baseline: pd.DataFrame, yardstick: Yardstick) -> Figure:
+    """A panel for each `attack`, with each `defense`'s `score` by `round` in a band of its `deviation`."""
     styles = styles_for(list(curves["defense"].unique()))
     panels = list(curves.groupby("attack", sort=False))
     figure, handles = _grid([str(attack) for attack, _ in panels], 2.3, 1.7, 0.5), {}
     for ax, (_, own) in zip(figure.axes, panels, strict=True):
+        (reference,) = ax.plot(baseline["round"], baseline["score"], color=GREY, ls=":", lw=1.3)
+        handles[BASELINE_TITLE] = reference
         for defense, line in own.groupby("defense", sort=False):
             options = styles[str(defense)].options(
                 markevery=max(1, len(line) // 6), clip_on=yardstick.wrecked is not None
             )
             (handles[defense],) = ax.plot(line["round"], line["score"], **options)
-        score_axis(ax, curves["score"], yardstick)
+            low, high = line["score"] - line["deviation"], line["score"] + line["deviation"]
+            ax.fill_between(line["round"], low, high, color=options["color"], alpha=0.18, linewidth=0)
+        score_axis(ax, pd.concat([curves, baseline])["score"], yardstick)
         ax.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
         ax.set_xlabel("round", fontsize=FONT_SIZE, labelpad=1)
         ax.set_ylabel(wrap(yardstick.score_label, 24), fontsize=FONT_SIZE)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections import defaultdict
+from collections.abc import Container
 from functools import partial
 from typing import Any
 
@@ -20,14 +21,17 @@ from .panels import MARKERS
 from .training import ACCURACY, loss_axis
 
 
-def sweep_tables(outcomes: list[Outcome]) -> dict[str, pd.DataFrame]:
-    """Tidy tables of each defence's worst impact, and of each rule's equilibrium share, at each point."""
+def sweep_tables(outcomes: list[Outcome], varying: Container[str] = ()) -> dict[str, pd.DataFrame]:
+    """Tidy tables of each defence's worst impact, and of each rule's equilibrium share, at each point.
+
+    A rule keeps one name along the `varying` placeholders.
+    """
     impact, equilibrium = [], []
     for number, outcome in enumerate(outcomes):
         where, worst = {"point": number} | outcome.point.swept, outcome.impact.standings
         impact += [
             where
-            | {"defense": defense.label}
+            | {"defense": outcome.point.spelt_out(defense.label, varying)}
             | worst.loc[defense.rule, ["impact", "low", "high", "complete"]].to_dict()
             | outcome.standings.loc[defense.rule, ["impact", "low", "high"]].add_prefix("reported_").to_dict()
             for defense in outcome.point.defenses
@@ -35,16 +39,21 @@ def sweep_tables(outcomes: list[Outcome]) -> dict[str, pd.DataFrame]:
         ]
         if game := outcome.game:
             equilibrium += [
-                where | {"rule": column.label, "probability": game.defense[column.rule]}
+                where
+                | {
+                    "rule": outcome.point.spelt_out(column.label, varying),
+                    "probability": game.defense[column.rule],
+                }
                 for column in outcome.point.columns
             ]
     tables = {"sweep-impact": impact, "sweep-equilibrium": equilibrium}
     return {name: pd.DataFrame(rows) for name, rows in tables.items() if rows}
 
 
-def sweep_figures(outcomes: list[Outcome], tables: dict[str, pd.DataFrame]) -> dict[str, tuple[Figure, str]]:
+def sweep_figures(outcomes: list[Outcome]) -> dict[str, tuple[Figure, str]]:
     """Name to figure and caption. The first key runs across, once for each choice of the others."""
     key, *others = outcomes[0].point.swept
+    tables = sweep_tables(outcomes, [key])
     lines: dict[str, dict[int, Any]] = defaultdict(dict)
     for number, outcome in enumerate(outcomes):
         swept = outcome.point.swept

@@ -12,6 +12,7 @@ _LATEX_TEXT = str.maketrans(
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}", "\n": " "}
     | {"α": r"$\alpha$", "∞": r"$\infty$", "−": "$-$", "–": "--", "±": r"$\pm$", "≥": r"$\geq$"}
+    | {"≤": r"$\leq$"}
 )
 # pdfLaTeX sets these accented letters with no package. It stops at most other characters past ASCII.
 _LATEX_LETTERS = set("ÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜÝßàáâãäåæçèéêëìíîïñòóôõöøùúûüýÿ")

@@ -29,11 +29,10 @@ def page_files(template: str, figures: dict[str, Figure], **context: Any) -> dic
 
     def place(name: str, caption: str) -> Markup:
         png = files[f"figures/{name}.png"]
-        (pixels,) = struct.unpack(">I", png[16:20])
         return Markup(
             '<figure><img src="data:image/png;base64,{0}" width="{1}" alt="{2}">'
             "<figcaption>{2}</figcaption></figure>"
-        ).format(base64.b64encode(png).decode(), pixels * SCREEN_DPI // DPI, caption)
+        ).format(base64.b64encode(png).decode(), screen_width(png), caption)
 
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
@@ -43,12 +42,17 @@ def page_files(template: str, figures: dict[str, Figure], **context: Any) -> dic
         lstrip_blocks=True,
     )
     environment.filters.update(
-        number=wording.number, percent=wording.percent, points=wording.points, prose=_prose
+        number=wording.number, percent=wording.percent, points=wording.points, prose=prose
     )
     page = environment.get_template(template).render(figure=place, **context)
     return {**files, "report.html": page.encode()}
 
 
-def _prose(sentence: str) -> Markup:
+def screen_width(png: bytes) -> int:
+    (pixels,) = struct.unpack(">I", png[16:20])
+    return pixels * SCREEN_DPI // DPI
+
+
+def prose(sentence: str) -> Markup:
     """Escape a sentence, and set what it has between backticks as code."""
     return Markup(re.sub(r"`([^`]*)`", r"<code>\1</code>", str(escape(sentence))))

@@ -2,17 +2,21 @@
 
 import itertools
 import math
+from collections.abc import Container
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
 
 from ..figures.grids import loss_maps, overlaid_curves
-from ..results.record import NO_ATTACK
+from ..results.impact import is_baseline
+from ..results.record import BASELINE_TITLE, NO_ATTACK
 from ..results.run import Outcome, Run
+from ..results.yardstick import Yardstick
 from .export import Best
 
-NOT_ADMITTED = "n/a"
+NOT_ADMITTED, WORST_CASE = "n/a", "worst case"
 MOST_PANELS = 6
 # Past this many cells, a sweep's heat maps could not be read.
 MOST_CELLS = 2_000
@@ -20,7 +24,7 @@ MOST_CELLS = 2_000
 
 def _scores(outcome: Outcome) -> pd.DataFrame:
     """A row for each defence and attack. Attacks tuned to the defence go by one name, to share a column."""
-    impact, yardstick = outcome.impact, outcome.point.yardstick
+    impact = outcome.impact
     cells = impact.cells.join(impact.score_deviations.rename("deviation"), on=["rule", "attack"])
     rows = [
         row | {"defense": defense.title, "name": name}
@@ -29,11 +33,14 @@ def _scores(outcome: Outcome) -> pd.DataFrame:
         if row["attack"] in defense.attacks
         for name in dict.fromkeys([defense.brief(row["attack"]), *{row["attack"]} & {*outcome.point.attacks}])
     ]
-    table = pd.DataFrame(rows)
+    return pd.DataFrame(rows)
+
+
+def _with_best(scores: pd.DataFrame, yardstick: Yardstick) -> pd.DataFrame:
     # What looks equal in print ties.
-    merit = yardstick.sign * table["score"].map(yardstick.text).map(_value)
-    rivals = merit.groupby(table["name"])
-    return table.assign(best=(merit == rivals.transform("max")) & (rivals.transform("size") > 1))
+    merit = yardstick.sign * scores["score"].map(yardstick.text).map(_value)
+    rivals = merit.groupby(scores["name"])
+    return scores.assign(best=(merit == rivals.transform("max")) & (rivals.transform("size") > 1))
 
 
 def _value(text: str) -> float:
@@ -48,18 +55,56 @@ def _curves(outcome: Outcome) -> pd.DataFrame:
     return table.reset_index().rename(columns={"name": "attack"})
 
 
+def _baseline(outcome: Outcome) -> pd.DataFrame:
+    curves = outcome.curves
+    curves = curves.loc[is_baseline(curves) & curves["seed"].isin(outcome.impact.seeds)]
+    return curves.assign(score=outcome.point.yardstick.shown(curves["test_score"]))
+
+
+def rule_by_attack(
+    scores: pd.DataFrame, baseline: pd.Series, yardstick: Yardstick, unfinished: Container[str] = ()
+) -> pd.DataFrame:
+    """From the `score` and `deviation` of each `defense` under the attack of each `name`.
+
+    The `baseline`'s final scores make the first row. An `unfinished` defence did not meet all its attacks.
+    """
+
+    def text(score: float, deviation: float) -> str:
+        return yardstick.text(score) + ("" if math.isnan(deviation) else f" ± {yardstick.text(deviation)}")
+
+    def cells(table: pd.DataFrame) -> dict[tuple[str, str], str]:
+        return {
+            (row["defense"], row["name"]): (Best if row["best"] else str)(
+                text(row["score"], row["deviation"])
+            )
+            for row in _with_best(table, yardstick).to_dict("records")
+        }
+
+    worst = scores.sort_values("score", ascending=yardstick.higher_is_better, kind="stable")
+    worst = worst.drop_duplicates("defense").assign(name=WORST_CASE)
+    is_bound = worst["defense"].map(unfinished.__contains__).astype(bool)
+    worst_cells, sign = cells(worst.loc[~is_bound]), "≤" if yardstick.higher_is_better else "≥"
+    worst_cells |= {key: f"{sign} {cell}" for key, cell in cells(worst.loc[is_bound]).items()}
+    attacks, found = list(scores["name"].unique()), cells(scores)
+    rows = [[BASELINE_TITLE, *[text(baseline.mean(), baseline.std())] * (len(attacks) + 1)]]
+    rows += [
+        [each, *(found.get((each, attack), "–") for attack in attacks), worst_cells[each, WORST_CASE]]
+        for each in scores["defense"].unique()
+    ]
+    return pd.DataFrame(rows, columns=["rule", *attacks, WORST_CASE], dtype=object)
+
+
 def tables(outcome: Outcome) -> dict[str, pd.DataFrame]:
-    scores, text = _scores(outcome), outcome.point.yardstick.text
-    wide: dict[str, dict[str, str]] = {}
-    for row in scores.to_dict("records"):
-        cell = text(row["score"]) + ("" if math.isnan(row["deviation"]) else f" ± {text(row['deviation'])}")
-        wide.setdefault(row["defense"], {})[row["name"]] = Best(cell) if row["best"] else cell
-    attacks = list(scores["name"].unique())
-    rows = [[defense, *(own.get(attack, "–") for attack in attacks)] for defense, own in wide.items()]
-    rows += [[label, *[NOT_ADMITTED] * len(attacks)] for label in outcome.point.not_admitted]
-    values = scores[["defense", "name", "score", "deviation", "seeds", "best"]]
+    point, standings, baseline = outcome.point, outcome.impact.standings, _baseline(outcome)
+    scores, final = _scores(outcome), baseline.loc[baseline["round"] == baseline["round"].max(), "score"]
+    printed = rule_by_attack(
+        scores, final, point.yardstick, {*standings.loc[~standings["complete"], "defense"]}
+    )
+    for label in point.not_admitted:
+        printed.loc[len(printed)] = [point.spelt_out(label), *[NOT_ADMITTED] * (printed.shape[1] - 1)]
+    values = _with_best(scores, point.yardstick)[["defense", "name", "score", "deviation", "seeds", "best"]]
     return {
-        "rule-by-attack": pd.DataFrame(rows, columns=["rule", *attacks], dtype=object),
+        "rule-by-attack": printed,
         "rule-by-attack-values": values.rename(columns={"name": "attack"}),
         "curves-by-rule": _curves(outcome),
     }
@@ -71,7 +116,9 @@ def curves_figure(outcome: Outcome) -> Figure:
     ranked = attacks.sort_values(["size", "mean"], ascending=False, kind="stable").index
     shown = list(dict.fromkeys([NO_ATTACK, *ranked]))[:MOST_PANELS]
     curves = pd.DataFrame({"attack": shown}).merge(_curves(outcome))
-    return overlaid_curves(curves, outcome.point.yardstick)
+    return overlaid_curves(
+        curves, _baseline(outcome).groupby("round", as_index=False)[["score"]].mean(), outcome.point.yardstick
+    )
 
 
 def _axes(run: Run) -> tuple[str, list[str]]:
@@ -93,14 +140,15 @@ def worst_losses(run: Run) -> pd.DataFrame | None:
         places.sort(key=lambda place: place[0][across])
     rows = [
         (
-            label,
+            replace(points[0], swept=swept).spelt_out(label, [across]),
+            points[0].spelt_out(label, swept),
             ", ".join(str(swept[key]) for key in others),
             str(swept[across]),
             *_worst_loss(outcome, label),
         )
         for label, (swept, outcome) in itertools.product(dict.fromkeys(labels), places)
     ]
-    cells = pd.DataFrame(rows, columns=["defense", "row", "column", "loss", "text"])
+    cells = pd.DataFrame(rows, columns=["defense", "panel", "row", "column", "loss", "text"])
     return cells if 0 < len(cells) <= MOST_CELLS else None
 
 
@@ -123,7 +171,7 @@ def worst_loss_table(cells: pd.DataFrame, run: Run) -> pd.DataFrame:
 
 def worst_loss_figure(cells: pd.DataFrame, run: Run) -> tuple[Figure, str]:
     (across, others), yardstick = _axes(run), run.record.points[0].yardstick
-    cells = cells.assign(panel=cells["defense"]) if others else cells.assign(panel="", row=cells["defense"])
+    cells = cells if others else cells.assign(panel="", row=cells["defense"])
     down = ", ".join(key.rpartition(".")[2] for key in others)
     caption = (
         f"The {yardstick.loss_name} at worst, for each defence in each setting. ≥ marks a defence that was "

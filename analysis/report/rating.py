@@ -15,23 +15,25 @@ def worst_text(row: pd.Series) -> str:
     return ("≥ " if row["cut_short"] else "") + points(row["worst"])
 
 
-def losses_table(own: pd.DataFrame) -> str:
+def losses_table(own: pd.DataFrame) -> pd.DataFrame:
     columns = {"no attack": own["clean"].map(points), "at worst": own.apply(worst_text, axis=1)}
     columns["95% interval"] = own["low"].map(points) + " to " + own["high"].map(points)
     columns["worst attack"] = own["attack"]
     if own["uses_root"].any():
         columns["root data known"] = own["informed"].map(points)
-    return pd.DataFrame(columns).set_axis(list(own["setting"])).to_string(col_space=11)
+    return pd.DataFrame(columns).set_axis(list(own["setting"]))
 
 
-def standing(own: pd.DataFrame, built_in: pd.DataFrame) -> Iterator[str]:
-    """The rule between its neighbours, with the leaders, the best without root data, and root data alone."""
+def standing(own: pd.DataFrame, built_in: pd.DataFrame) -> tuple[str, pd.DataFrame | None]:
+    """The rule's place, and a table of it between its neighbours.
+
+    That has the leaders too, the best rule without root data, and root data alone.
+    """
     rule = own["rule"].iloc[0]
     everyone = pd.concat([built_in[built_in["rule"] != rule], own])
     order = ranking(everyone)
     if pd.isna(order[rule]):
-        yield "It has no place among the built-in rules, since it does not admit every setting."
-        return
+        return "It has no place among the built-in rules, since it does not admit every setting.", None
     rules = list(order.dropna().index)
     place, rootless = rules.index(rule), set(everyone.loc[~everyone["uses_root"], "rule"])
     shown = {*rules[:_LEADERS_SHOWN], *rules[max(0, place - 1) : place + 2], ROOT_ALONE}
@@ -42,8 +44,8 @@ def standing(own: pd.DataFrame, built_in: pd.DataFrame) -> Iterator[str]:
     table = table.loc[[each for each in rules if each in shown], list(own["setting"])]
     marks = {ROOT_ALONE: " (root data alone)", rule: "  ◀"}
     labels = [f"{rules.index(each) + 1:>2}. {each}{marks.get(each, '')}" for each in table.index]
-    yield f"By its mean worst loss, it is number {place + 1} of {len(rules)} beside the built-in rules:"
-    yield table.set_axis(labels).rename_axis(columns=None).to_string(col_space=8)
+    sentence = f"By its mean worst loss, it is number {place + 1} of {len(rules)} beside the built-in rules:"
+    return sentence, table.set_axis(labels).rename_axis(columns=None)
 
 
 def doubts(own: pd.DataFrame, built_in: pd.DataFrame) -> Iterator[str]:

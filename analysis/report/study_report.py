@@ -31,8 +31,7 @@ def report_files(run: Run) -> Iterator[dict[str, bytes]]:
         return
     for number, outcome in enumerate(run.outcomes):
         yield {f"points/{number}/{path}": content for path, content in _point_files(outcome).items()}
-    tables = sweep_tables(run.outcomes)
-    drawn = sweep_figures(run.outcomes, tables)
+    tables, drawn = sweep_tables(run.outcomes), sweep_figures(run.outcomes)
     if (losses := publication.worst_losses(run)) is not None:
         tables["sweep-worst-loss"] = publication.worst_loss_table(losses, run)
         drawn = {"sweep-worst-loss": publication.worst_loss_figure(losses, run)} | drawn
@@ -92,10 +91,7 @@ def point_figures(outcome: Outcome) -> dict[str, Figure]:
         figures["values"] = values_figure(game.values)
         figures["thresholds"] = threshold_figure(game.theorem[EQUILIBRIUM])
     if len(impact.worst):
-        standings = outcome.standings
-        if outcome.success:
-            standings = standings.assign(success=backdoor.reported_tradeoff(outcome)["success"])
-        figures["impact"] = standings_figure(standings, outcome.point)
+        figures["impact"] = _standings_figure(outcome)
         figures["impact-grid"] = heat_map(
             _reported_grid(outcome),
             yardstick.loss_label,
@@ -109,6 +105,26 @@ def point_figures(outcome: Outcome) -> dict[str, Figure]:
     if outcome.recommended and len(cells := agreement.trained_cells(outcome)) > 2:
         figures["agreement"] = agreement_figure(cells, outcome.recommended.rule, yardstick)
     return figures | backdoor.figures(outcome)
+
+
+def first_figure(run: Run) -> tuple[Figure, str] | None:
+    """The one that a report opens with, and what it shows."""
+    outcome = run.outcomes[0]
+    if outcome.point.swept:
+        if (losses := publication.worst_losses(run)) is not None:
+            return publication.worst_loss_figure(losses, run)
+        return next(iter(sweep_figures(run.outcomes).values()), None)
+    if len(outcome.impact.worst):
+        return _standings_figure(outcome), f"Each defence's {outcome.point.yardstick.loss_name} at worst."
+    matrix = outcome.matrix
+    return matrix and (heat_map(matrix.table, unbounded=matrix.unbounded), "α of each attack on each rule.")
+
+
+def _standings_figure(outcome: Outcome) -> Figure:
+    standings = outcome.standings
+    if outcome.success:
+        standings = standings.assign(success=backdoor.reported_tradeoff(outcome)["success"])
+    return standings_figure(standings, outcome.point)
 
 
 def _reported_grid(outcome: Outcome) -> pd.DataFrame:

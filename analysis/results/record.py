@@ -1,6 +1,6 @@
 """What a study leaves behind: a description of each of its settings and defences."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -8,6 +8,7 @@ from .wording import assignments
 from .yardstick import Yardstick
 
 BASELINE_RULE, NO_ATTACK = "fedavg", "none"
+BASELINE_TITLE = "FedAvg, no attack"
 # The first on the leaderboard.
 RECOMMENDED_RULE = "deskew(history_filter)"
 # Unless a study says otherwise, a defence that loses more points than this does not hold.
@@ -246,6 +247,12 @@ class Point:
         """Those of these seeds on which the attack is to be trained."""
         spared = set(self.fresh_seeds[self.stopped_after.get(attack, len(self.fresh_seeds)) :])
         return [seed for seed in seeds if seed not in spared]
+
+    def spelt_out(self, label: str, varying: Container[str] = ()) -> str:
+        """A rule's label with this point's values for its placeholders. Those still `varying` are named."""
+        for key, value in self.swept.items():
+            label = label.replace(f"{{{key}}}", key if key in varying else str(value))
+        return label
 
     @property
     def guess(self) -> float | None:

@@ -31,6 +31,7 @@ class Outcome:
     failures: pd.DataFrame
     harm: pd.DataFrame
     successes: pd.DataFrame
+    log: pd.DataFrame
 
     @cached_property
     def matrix(self) -> Matrix | None:
@@ -302,6 +303,7 @@ class Run:
     failures: pd.DataFrame
     harm: pd.DataFrame
     successes: pd.DataFrame = field(default_factory=lambda: table_of("successes", []))
+    log: pd.DataFrame = field(default_factory=lambda: table_of("log", []))
 
     @cached_property
     def outcomes(self) -> list[Outcome]:

@@ -44,6 +44,11 @@ COLUMNS = {
         **{"point": "int64", "seed": "int64", "attack": "string", "rule": "string", "round": "int64"},
         **{"validation_success": "float64", "test_success": "float64", "test_confusion": "float64"},
     },
+    "log": {
+        **{"point": "int64", "seed": "int64", "attack": "string", "rule": "string", "round": "int64"},
+        **{"function": "string", "name": "string", "client": "Int64", "byzantine": "boolean"},
+        "value": "float64",
+    },
 }
 
 

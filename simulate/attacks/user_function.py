@@ -36,9 +36,7 @@ class UserAttack(FromFunction, Informed):
         shapes = [(rows.shape[1],), (scene.h, rows.shape[1])]
         with torch.enable_grad():
             forged = self.call(rows.clone(), scene.context("attacker").stream, shapes, **known)
-        return Forgery(
-            rows=forged.expand(scene.h, -1), memory=packed(state, self) if self.asks_for("state") else {}
-        )
+        return Forgery(rows=forged.expand(scene.h, -1), memory=packed(state, self) if self.has_state else {})
 
     def _probe(self, scene: Scene, rows: Any) -> Tensor:
         rule, like = self.target(), scene.honest.rows

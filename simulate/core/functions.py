@@ -2,20 +2,25 @@
 
 import inspect
 import keyword
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import MISSING, field, make_dataclass
+from functools import partial
 from itertools import count
 from typing import Any, ClassVar, Self
+from weakref import WeakValueDictionary
 
 from torch import Tensor
 
 from .arrays import as_tensor
+from .in_memory.attributes import changed_copy, changes, changes_itself
 from .names import Named
 from .seeding import seeded
 from .streams import Stream
 
 _LITERALS = (bool, int, float, str, type(None))
-_ADOPTED: dict[tuple[type, int, str], Any] = {}
+_ADOPTED: WeakValueDictionary[tuple[type, int, str], Any] = WeakValueDictionary()
+# The key of `state` under which a callable object's changed attributes are kept.
+_ATTRIBUTES = "byzgame attributes"
 
 
 class FromFunction(Named):
@@ -33,14 +38,16 @@ class FromFunction(Named):
     arguments: ClassVar[dict[str, str]]
     # The arguments that the function wants supplied.
     ASKED: ClassVar[set[str]]
+    # Whether it is an object that keeps state in its attributes.
+    CHANGES_ITSELF: ClassVar[bool]
 
     @classmethod
     def calling(cls, function: Callable[..., Any], name: str) -> type:
         """The subclass that calls this function. It replaces a user's earlier one of the same name."""
         key = cls, id(function), name
-        if key not in _ADOPTED:
-            _ADOPTED[key] = _subclass(function, cls, name or _name(function, cls))
-        member = cls.registry[_ADOPTED[key].name] = _ADOPTED[key]
+        if (member := _ADOPTED.get(key)) is None:
+            member = _ADOPTED[key] = _subclass(function, cls, name or _name(function, cls))
+        cls.members()[member.name] = member
         return member
 
     @classmethod
@@ -64,16 +71,24 @@ class FromFunction(Named):
     def asks_for(self, key: str) -> bool:
         return key in self.ASKED and vars(self).get(key) is None
 
+    @property
+    def has_state(self) -> bool:
+        return self.CHANGES_ITSELF or self.asks_for("state")
+
     def call(self, rows: Tensor, stream: Stream, shapes: list[tuple[int, ...]], **supplied: Any) -> Tensor:
         """The function's result on `rows`, which it may overwrite, checked to have one of the `shapes`."""
         wanted = {key: value for key, value in supplied.items() if self.asks_for(key)}
         values = vars(self) | {key: v.clone() if isinstance(v, Tensor) else v for key, v in wanted.items()}
         keywords = {spelling: values[key] for key, spelling in self.arguments.items()}
+        function, state = type(self).function, supplied["state"]
+        called = changed_copy(function, state.pop(_ATTRIBUTES, [])) if self.CHANGES_ITSELF else function
         try:
             with seeded(stream, rows.device):
-                result = type(self).function(rows, **keywords)
+                result = called(rows, **keywords)
         except Exception as error:
             raise ValueError(f"{self} raised {type(error).__name__}: {error}") from error
+        if self.CHANGES_ITSELF:
+            state[_ATTRIBUTES] = list(changes(function, called))
         if isinstance(result, tuple) and hasattr(result, "indices"):
             raise ValueError(f"{self} returned values and indices. Add .values to what it returns.")
         allowed = " or ".join(map(str, shapes))
@@ -98,6 +113,8 @@ def _subclass(function: Callable[..., Any], base: type[FromFunction], name: str)
     for parameter in parameters[1:]:
         key, required = parameter.name.lower(), parameter.default is parameter.empty
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            continue
+        if key in base.SUPPLIED and isinstance(function, partial) and parameter.name in function.keywords:
             continue
         if key in base.SUPPLIED or (key in base.OFFERED and required):
             asked.add(key)
@@ -124,8 +141,12 @@ def _subclass(function: Callable[..., Any], base: type[FromFunction], name: str)
         "function": staticmethod(function),
         "arguments": arguments,
         "ASKED": asked,
+        "CHANGES_ITSELF": changes_itself(function),
         "__doc__": doc,
     }
+    if namespace["CHANGES_ITSELF"]:
+        # In the first, trial calls and earlier runs changed such an object too.
+        namespace["REVISION"] = 2
     member = make_dataclass(name, fields, bases=(base,), namespace=namespace, frozen=True)
     member.__module__ = "user"
     return member
@@ -133,9 +154,15 @@ def _subclass(function: Callable[..., Any], base: type[FromFunction], name: str)
 
 def _name(function: Callable[..., Any], family: type[Named]) -> str:
     """A function keeps its name. A lambda, a callable object and a namesake of ours get a number."""
-    name = getattr(function, "__name__", type(function).__name__).lower()
-    usable = name.isidentifier() and not keyword.iskeyword(name)
-    if usable and hasattr(function, "__name__") and not family.is_built_in(name):
-        return name
-    numbered = (f"{name if usable else 'function'}_{number}" for number in count(1))
-    return next(name for name in numbered if name not in family.registry)
+    name = getattr(function, "__name__", "").lower()
+    return name if is_name(name) and not family.is_built_in(name) else numbered(function, family.members())
+
+
+def is_name(word: str) -> bool:
+    return word.isidentifier() and not keyword.iskeyword(word)
+
+
+def numbered(function: Callable[..., Any], taken: Container[str]) -> str:
+    stem = getattr(function, "__name__", type(function).__name__).lower()
+    names = (f"{stem if is_name(stem) else 'function'}_{number}" for number in count(1))
+    return next(name for name in names if name not in taken)

@@ -3,9 +3,11 @@
 import ast
 import difflib
 from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from dataclasses import MISSING, fields
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, ClassVar, Self, get_type_hints
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -15,6 +17,10 @@ MAX_NAME_LENGTH = 10_000
 MAX_NESTING = 20
 # For the kinds that take plain functions, the class that calls one.
 ADAPTERS: dict[str, Any] = {}
+# Registries that stand in for their families' own, by kind, in the thread that is at work on a study's task.
+STAND_INS: ContextVar[dict[str, dict[str, Any]] | None] = ContextVar("stand_ins", default=None)
+# Weak, since a user's function makes a new class with each edit, which holds all that the function uses.
+_HINTS: WeakKeyDictionary[type, dict[str, Any]] = WeakKeyDictionary()
 _OURS = "byzgame."
 _WORDS = {"true": True, "false": False, "none": None}
 
@@ -49,6 +55,11 @@ class Named:
             if cls.is_built_in(name) and not cls.__module__.startswith(_OURS):
                 raise ValueError(f"{name} is a built-in {cls.kind}. Choose another name.")
             cls.name, cls.registry[name] = name, cls
+
+    @classmethod
+    def members(cls) -> dict[str, Any]:
+        """The family's classes by name, as this thread is to see them."""
+        return (STAND_INS.get() or {}).get(cls.kind, cls.registry)
 
     @classmethod
     def is_built_in(cls, name: str) -> bool:
@@ -112,11 +123,11 @@ class Named:
         if not isinstance(text, str):
             raise ValueError(f"expected the name of a {cls.kind}, not {text!r}")
         name, positional, keywords, inner = _read_call(text, cls.kind)
-        if name not in cls.registry:
-            raise ValueError(f"unknown {cls.kind} {name!r}. {suggestion(name, cls.registry)}")
-        if cls.kind == "rule" and inner in cls.registry and cls.is_built_in(name):
-            _check_wraps(cls.registry[name], inner)
-        return cls.registry[name]._from_call(positional, keywords)
+        if name not in (members := cls.members()):
+            raise ValueError(f"unknown {cls.kind} {name!r}. {suggestion(name, members)}")
+        if cls.kind == "rule" and inner in members and cls.is_built_in(name):
+            _check_wraps(members[name], inner)
+        return members[name]._from_call(positional, keywords)
 
     @classmethod
     def _from_call(cls, positional: list[Any], keywords: dict[str, Any]) -> Self:
@@ -149,10 +160,11 @@ def _check_wraps(member: type[Named], inner: str) -> None:
         )
 
 
-@cache
 def _hints(cls: type[Named]) -> dict[str, Any]:
-    hints = get_type_hints(cls, include_extras=True)
-    return {field.name: hints[field.name] for field in fields(cls)}
+    if (own := _HINTS.get(cls)) is None:
+        hints = get_type_hints(cls, include_extras=True)
+        own = _HINTS[cls] = {field.name: hints[field.name] for field in fields(cls)}
+    return own
 
 
 def _literal(value: Any) -> str:

@@ -23,6 +23,7 @@ _EXAMPLES = {
     "model": ("my_models.py:build", "(width=64)"),
     "loss": ("my_task.py:focal", "(gamma=2)"),
     "metric": ("my_task.py:cost", "(per_miss=10)"),
+    "client": ("my_client.py:train", "(epochs=2)"),
     "trigger": ("my_trigger.py:stamp", "(size=3)"),
 }
 
@@ -111,6 +112,10 @@ class InFile:
     def __str__(self) -> str:
         arguments = ", ".join(f"{key}={value!r}" for key, value in sorted(self.arguments.items()))
         return f"{self.plugin.name}:{self.function}" + (f"({arguments})" if arguments else "")
+
+    @property
+    def digest(self) -> str:
+        return self.plugin.digest
 
     def get(self) -> tuple[Callable[..., Any], dict[str, Any]]:
         known = {name: value for name, value in vars(self.plugin.module()).items() if callable(value)}

@@ -1,6 +1,7 @@
 """The `state` of a user's function as tensors, so that a checkpoint can hold it with nothing pickled."""
 
 import json
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 _OUTLINE = "outline"
+_CONTAINERS: dict[str, Any] = {"dict": dict, "list": list, "tuple": tuple, "set": set}
 
 
 def packed(state: dict[Any, Any], owner: object) -> dict[str, Tensor]:
@@ -24,11 +26,15 @@ def packed(state: dict[Any, Any], owner: object) -> dict[str, Tensor]:
             return ["dict", list(map(outline, value.items()))]
         if isinstance(value, list | tuple):
             return ["list" if isinstance(value, list) else "tuple", list(map(outline, value))]
+        if isinstance(value, set):
+            return ["set", list(map(outline, value))]
+        if isinstance(value, deque):
+            return ["deque", [outline(list(value)), outline(value.maxlen)]]
         if isinstance(value, bool | int | float | str | None):
             return ["plain", value]
         raise ValueError(
             f"{owner} put a {type(value).__name__} in its state, which a checkpoint cannot hold. Keep "
-            "tensors, arrays, numbers and text there, and lists, tuples and dicts of them."
+            "tensors, arrays, numbers and text there, and lists, tuples, sets, deques and dicts of them."
         )
 
     text = json.dumps(outline(state)).encode()
@@ -42,10 +48,8 @@ def unpacked(tensors: dict[str, Tensor]) -> dict[Any, Any]:
         kind, content = outline
         if kind in ("tensor", "array"):
             return tensors[content].clone() if kind == "tensor" else tensors[content].cpu().numpy().copy()
-        return (
-            content
-            if kind == "plain"
-            else {"dict": dict, "list": list, "tuple": tuple}[kind](map(build, content))
-        )
+        if kind == "deque":
+            return deque(*map(build, content))
+        return content if kind == "plain" else _CONTAINERS[kind](map(build, content))
 
     return build(json.loads(tensors[_OUTLINE].cpu().numpy().tobytes())) if tensors else {}

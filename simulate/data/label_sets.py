@@ -32,6 +32,14 @@ class LabelSets:
             self._placed[numbers.device] = torch.as_tensor(self.table, device=numbers.device)
         return self._placed[numbers.device][numbers]
 
+    def numbers(self, marks: Tensor) -> Tensor:
+        """The reverse of `marks`."""
+        table = self.marks(torch.arange(len(self.table), device=marks.device)).to(marks.dtype)
+        distances, numbers = torch.cdist(marks, table, p=1).min(1)
+        if distances.any():
+            raise ValueError("these labels are not those of any sample")
+        return numbers
+
     def rarest(self, numbers: np.ndarray) -> np.ndarray:
         """Each sample's label that the fewest of these samples have. With none, it is one past the last."""
         counts = np.bincount(numbers, minlength=len(self.table)) @ self.table

@@ -12,9 +12,10 @@ from torch import Tensor
 from ..core.fixed import shapes_are_fixed
 from ..data.poisoning import Poisoning
 from ..models.closed_form import Views
-from ..training.algorithms import LocalWork, Momentum
+from ..training.algorithms import LocalWork, Momentum, Trainer
 from ..training.federation import Federation
 from .draws import Draws, Moment
+from .one_by_one import OneByOne
 from .state import Kept
 
 # Clients work in slices with about this many parameters in all, which bounds the scratch memory.
@@ -74,8 +75,17 @@ class Clients:
             gradients, before = partial(self._gradients, cohort, part, tampering, mask), kept.rows[own]
             blend = partial(gradients, self.model, 0, before) if blends else None
             descend = partial(self._descended, cohort, part, rate) if plain and not tampering else None
+            one_by_one = partial(self._one_by_one, cohort, part, tampering, mask)
             work = LocalWork(
-                self.model, gradients, before, started[part], rate, setting.momentum, blend, descend
+                self.model,
+                gradients,
+                before,
+                started[part],
+                rate,
+                setting.momentum,
+                blend,
+                descend,
+                one_by_one,
             )
             sent, after = setting.client_algorithm.updates(work)
             if self.commit and remembers and after is not before:
@@ -143,6 +153,29 @@ class Clients:
         places = self.draws(_batches, cohort, range(steps))[:, part]
         options = (setting.momentum, setting.weight_decay)
         return network.only_dense.descend(self.model, *data, places, network.loss, rate, *options, pull)
+
+    def _one_by_one(
+        self, cohort: Cohort, part: slice, tampering: Tampering | None, mask: Tensor | None, train: Trainer
+    ) -> Tensor:
+        def tampered(place: int, inputs: Tensor, labels: Tensor, step: int) -> tuple[Tensor, Tensor]:
+            assert tampering
+            inputs, labels = tampering(inputs[None], labels[None], slice(place, place + 1), step)
+            return inputs[0], labels[0]
+
+        now = self.draws(_round), self.draws.stream("client")
+        each = OneByOne(self.federation, self.model, self.buffers, *now, mask)
+        members = list(enumerate(self.draws(_members, cohort).tolist()))[part]
+        return torch.stack(
+            [each.update(train, member, tampering and partial(tampered, place)) for place, member in members]
+        )
+
+
+def _round(moment: Moment) -> int:
+    return moment.round
+
+
+def _members(moment: Moment, cohort: Cohort) -> np.ndarray:
+    return cohort.members(moment)
 
 
 def learning_rate(moment: Moment) -> float:

@@ -47,6 +47,7 @@ class Matchup:
             rounds_over_f=nothing.clone(),
             dropped_updates=nothing.clone(),
             shares=model.new_zeros(federation.setting.clients * self.measures_shares, dtype=torch.float64),
+            logged={},
         )
 
     @cached_property

@@ -18,7 +18,7 @@ from ..core.streams import Stream
 from ..geometry.poisoned import Seating
 from ..geometry.updates import Senders, Updates, finite, receive
 from ..models.closed_form import Views
-from ..rules.base import Memory, ServerModel
+from ..rules.base import Memory, RoundLog, ServerModel
 from ..server import Server, ServerState
 from ..training.setting import Setting
 from .clients import Clients, Cohort
@@ -64,13 +64,15 @@ def play_round(matchup: Matchup, shape: RoundShape, state: State, draws: Draws) 
     scene = _scene(matchup, shape, state, draws, round)
     sound = settled(finite(scene.honest.spread)) & (settled(state.diverged_at) < 0)
     before = _Outcome(*(getattr(state, name) for name in _Outcome._fields))
-    after = when(sound, lambda: _exchanged(matchup, before, draws, scene, round), lambda: before)
+    logged: Memory = {}
+    after = when(sound, lambda: _exchanged(matchup, before, draws, scene, round, logged), lambda: before)
     number, ended = state.server.round + 1, state.diverged_at
     return State(
         **after._replace(server=after.server._replace(round=number))._asdict(),
         buffers=either(sound, _refreshed(matchup, after.model, state.buffers, draws), state.buffers),
         kept=kept,
         diverged_at=when(sound, lambda: ended, lambda: ended.where(ended >= 0, number)),
+        logged=logged,
     )
 
 
@@ -121,13 +123,19 @@ def _scene(matchup: Matchup, shape: RoundShape, state: State, draws: Draws, roun
     return Scene(round, shape.h, matchup.federation.setting.f, draws.stream("round"), known)
 
 
-def _exchanged(matchup: Matchup, before: _Outcome, draws: Draws, scene: Scene, round: Round) -> _Outcome:
+def _exchanged(
+    matchup: Matchup, before: _Outcome, draws: Draws, scene: Scene, round: Round, logged: Memory
+) -> _Outcome:
     """The attackers forge, the rule aggregates, and the server moves the model."""
     forgery, server = _forged(_attack(matchup, draws), scene, before.attack), _server(matchup, before.server)
     updates, model, shares = _received(matchup, scene, round, forgery), before.model, before.shares
     if updates.n:
-        step = server.step(updates, scene.context("server"))
+        pooled = round.channel.arrivals(scene.n) < scene.n
+        log = RoundLog(None if pooled else lambda: updates.clients, {})
+        step = server.step(updates, replace(scene.context("server"), log=log))
         model = server.moved(model, server.kept(step), draws(_rate))
+        # Measuring the shares also tries the rules of a mix that were not drawn.
+        logged |= log.numbers
         shares = shares.index_add(0, updates.clients, step.shares) if matchup.measures_shares else shares
     over_f = _counted(before.rounds_over_f, scene.attackers > scene.f)
     dropped = _counted(before.dropped_updates, updates.dropped)

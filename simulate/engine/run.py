@@ -14,6 +14,7 @@ from ..models.saved import model_file
 from ..rules import Rule
 from ..training.federation import Federation
 from ..training.inclusion import Inclusion
+from ..training.rule_log import RuleLog
 from ..training.success import Success
 from .batch import LoneRun, Runner, runner_for
 from .matchup import Matchup
@@ -28,6 +29,7 @@ class TrainingResult:
 
     From `diverged_at` on it holds what each metric gives a run that diverged.
     `clients` and `classes` are there if the setting has `inclusion`, and `successes` if it has a backdoor.
+    `log` is there if the rule logged anything.
     """
 
     curve: pd.DataFrame
@@ -37,6 +39,7 @@ class TrainingResult:
     clients: pd.DataFrame | None = None
     classes: pd.DataFrame | None = None
     successes: pd.DataFrame | None = None
+    log: pd.DataFrame | None = None
 
 
 class Training:
@@ -72,6 +75,7 @@ class Training:
             self.round, self._diverged = int(state.server.round), bool(state.diverged_at >= 0)
             for key, table in self._tables().items():
                 table[:] = checkpoint[key]
+        self._log = RuleLog(federation, checkpoint or {})
         self._runner: Runner = LoneRun(self.matchup, state)
         self._place, self._has_played = 0, False
         if checkpoint is None:
@@ -111,6 +115,7 @@ class Training:
                 run._runner, run._place, run._has_played = runner, place, True
         runner.play(number)
         for run in runs:
+            run._log.add(number, run.state.logged)
             run.round += 1
             if runner.reads_back or run.round in run._measured_rounds:
                 run._diverged = int(run.state.diverged_at) >= 0
@@ -151,7 +156,12 @@ class Training:
             self._take_shares(self.round if diverged_at is None else diverged_at)
             inclusion = self._inclusion.clients(), self._inclusion.classes()
         result = TrainingResult(
-            curve, diverged_at, int(state.rounds_over_f), int(state.dropped_updates), *inclusion
+            curve,
+            diverged_at,
+            int(state.rounds_over_f),
+            int(state.dropped_updates),
+            *inclusion,
+            log=self._log.table(),
         )
         return replace(result, successes=self._success.table()) if self._success else result
 
@@ -170,4 +180,6 @@ class Training:
 
     def checkpoint(self) -> dict[str, np.ndarray]:
         tables = {key: table.copy() for key, table in self._tables().items()}
-        return as_arrays(self.state) | tables | {"format": np.array(CHECKPOINT_FORMAT)}
+        return (
+            as_arrays(self.state) | tables | self._log.checkpoint() | {"format": np.array(CHECKPOINT_FORMAT)}
+        )

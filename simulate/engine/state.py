@@ -24,7 +24,7 @@ class State(NamedTuple):
     """A memory may be empty, or hold zeros, until its method has had a round.
 
     `diverged_at` is −1 while the run is sound. `shares` sums each client's share of the weight since the last
-    evaluation, if that is measured.
+    evaluation, if that is measured. `logged` is what the rule logged in the last round.
     """
 
     model: Tensor
@@ -36,6 +36,7 @@ class State(NamedTuple):
     rounds_over_f: Tensor
     dropped_updates: Tensor
     shares: Tensor
+    logged: Memory
 
 
 def as_arrays(part: Any, path: str = "") -> dict[str, np.ndarray]:

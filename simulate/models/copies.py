@@ -1,21 +1,18 @@
 """Copies of a user's module that behave as it does, here and on a worker."""
 
 import copy
-import inspect
 import io
-import site
-import sys
-import sysconfig
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from types import CellType, FunctionType
 from typing import Any
 
 import cloudpickle
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
+
+from ..core.in_memory.packages import loose_code_by_value
 
 # A tensor's hooks for a gradient that is computed, and for one that has been added to `grad`.
 Hooks = tuple[list[Callable[..., Any]], list[Callable[..., Any]]]
@@ -122,21 +119,6 @@ class _HookPickler(cloudpickle.Pickler):
 
 def pickled_with_code(model: object) -> bytes:
     """Code that is not installed goes with it, since workers may lack that."""
-    installed = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
-    registered = cloudpickle.list_registry_pickle_by_value()
-    with ExitStack() as undo:
-        for name, module in list(sys.modules.items()):
-            file = vars(module).get("__file__") if inspect.ismodule(module) else None
-            loose = (
-                file and Path(file).is_absolute() and file.endswith(".py") and not file.startswith(installed)
-            )
-            if (
-                loose
-                and name == module.__name__
-                and name not in registered
-                and not name.startswith("byzgame.")
-            ):
-                cloudpickle.register_pickle_by_value(module)
-                undo.callback(cloudpickle.unregister_pickle_by_value, module)
+    with loose_code_by_value():
         _HookPickler(stream := io.BytesIO()).dump(model)
-        return stream.getvalue()
+    return stream.getvalue()

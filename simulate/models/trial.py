@@ -80,7 +80,9 @@ class Logarithm(nn.Module):
         self.independent = independent
 
     def forward(self, inputs: Tensor) -> Tensor:
-        outputs = logits_of(self.inner(inputs))
-        if self.training not in self.modes:
+        return self.as_logits(logits_of(self.inner(inputs)), self.training)
+
+    def as_logits(self, outputs: Tensor, training: bool) -> Tensor:
+        if training not in self.modes:
             return outputs
         return outputs.logit(1e-7) if self.independent else outputs.clamp(min=1e-30).log()

@@ -38,6 +38,16 @@ class RootView(NamedTuple):
     class_roots: ClassRoots | None = None
 
 
+class RoundLog(NamedTuple):
+    """What rules log in one round, as rows of a client's id, or −1, and a value.
+
+    `senders` gives the ids of the round's updates, unless a secure sum hides them.
+    """
+
+    senders: Callable[[], Tensor] | None
+    numbers: Memory
+
+
 @dataclass(frozen=True)
 class Context:
     """What the server knows besides the updates.
@@ -45,7 +55,7 @@ class Context:
     `previous` is the last aggregate applied. `memories` holds the state of every rule nested in the server's,
     each under its `place`. `id_of` leads from the name of a trusted client to its id in `Updates.clients`,
     or to −1. `names` leads back from an id to the user's own name, and `round` counts from 0. Once dropped
-    updates have lowered f, `told_f` is what it was.
+    updates have lowered f, `told_f` is what it was. Only a real round of training has a `log`.
     """
 
     f: Whole
@@ -61,6 +71,7 @@ class Context:
     round: Whole = 0
     model: ServerModel = field(default_factory=ServerModel)
     told_f: int = 0
+    log: RoundLog | None = None
 
     @property
     def most_f(self) -> int:

@@ -1,16 +1,19 @@
 """Client algorithms: what a client computes in a round, and what it keeps for the next."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..channel import Sign, Stage
 from ..core.fixed import Real, scaled_sum, settled
 from ..core.names import Named
+
+# Trains a module on one client's inputs and labels, given what else is known of the round by name.
+Trainer = Callable[[nn.Module, Tensor, Tensor, Mapping[str, Any]], nn.Module]
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,8 @@ class LocalWork:
     `gradients(models, step)` gives each client's gradient on its batch for that local step, at one shared
     model or at a row each. Two quicker ways may be on offer. `blend(keep)` overwrites the clients' rows with
     keep · row + (1 − keep) · the gradient at the server's `model`. `descend(steps, pull)` gives the updates
-    of `FedProx` with that weight, or None if it cannot.
+    of `FedProx` with that weight, or None if it cannot. In a lone run, `one_by_one(train)` gives how far
+    `train` moves each client's own copy of the module.
     """
 
     model: Tensor
@@ -31,6 +35,7 @@ class LocalWork:
     momentum: float
     blend: Callable[[float], Tensor] | None = None
     descend: Callable[[int, float], Tensor | None] | None = None
+    one_by_one: Callable[[Trainer], Tensor] | None = None
 
 
 class ClientAlgorithm(Named, kind="algorithm"):

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..core.streams import Stream
 from ..data.dataset import Dataset
@@ -83,12 +83,18 @@ class Federation:
             (self.validation[0], dataset.train_labels[validation]),
             (self.test[0], dataset.test_labels),
         ]
-        module = Model.parse(setting.model).build(
-            dataset.shape, self.task.widths[0], self.stream.child("model")
-        )
         example = torch.tensor(dataset.standardised[0][: min(2, setting.batch_size)])
-        self.network = Network(module, self.device, example, self.task.loss)
+        self.network = Network(self._new_module(), self.device, example, self.task.loss)
         self.parameters = len(self.network.initial)
+
+    def _new_module(self) -> nn.Module:
+        model, task = Model.parse(self.setting.model), self.task
+        return model.build(task.dataset.shape, task.widths[0], self.stream.child("model"))
+
+    @cached_property
+    def untrained_module(self) -> nn.Module:
+        """As it was built. The network's own has been fitted out for batches of clients."""
+        return self._new_module().to(self.device)
 
     def _root_shards(self, labels: np.ndarray, validation: np.ndarray, root: np.ndarray) -> list[np.ndarray]:
         """Each class of the root data, then all the attackers' data, then those classes of it.
@@ -114,6 +120,10 @@ class Federation:
     def _hold(self, shards: list[np.ndarray]) -> None:
         self._counts = np.array([len(shard) for shard in shards])
         self._samples, self._starts = np.concatenate(shards), self._counts.cumsum() - self._counts
+
+    def places_of(self, member: int) -> np.ndarray:
+        """Those of all its samples in the training set."""
+        return self._samples[self._starts[member] :][: self._counts[member]]
 
     def sample(self, round: int) -> np.ndarray:
         """The members that take part in a round, in order."""

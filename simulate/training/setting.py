@@ -53,7 +53,7 @@ class Setting:
     validation_share: float = 0.1
     evaluations: int = 10
     inclusion: bool = False
-    algorithm: str | None = None
+    algorithm: str | ClientAlgorithm | None = None
     optimizer: str = "sgd"
     loss: str | Loss = "cross_entropy"
     metric: str | Metric = "accuracy"

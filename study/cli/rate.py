@@ -19,11 +19,11 @@ def rate(
     workers: Annotated[int | None, typer.Option(metavar="N", help="Cores to use. Default: all.")] = None,
 ) -> None:
     """Rate a rule in fixed settings against our strongest attacks, and rank it among the built-in rules."""
-    from ...simulate import load_plugins, parse_rule
-    from ..rating.run import rate as paragraphs
+    from ...simulate import load_plugins
+    from ..rating.run import rate as rating_of
 
     load_plugins(*plugins or [])
     try:
-        print(*paragraphs(parse_rule(rule), data, path, workers), sep="\n\n")
+        print(rating_of(rule, data=data, path=path, workers=workers))
     except KeyboardInterrupt:
         fail("interrupted.", INTERRUPTED)

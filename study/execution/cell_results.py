@@ -126,7 +126,9 @@ def result_tables(
             rows["failures"].append((*place, cell.kind, errors[cell.key]))
         elif result := results.get(cell.key):
             tables = {"curves": with_scores(result)} if cell.kind == "training" else {cell.kind: result}
-            tables |= {name: result[name] for name in ("clients", "classes", "successes") if name in result}
+            tables |= {
+                name: result[name] for name in ("clients", "classes", "successes", "log") if name in result
+            }
             for name, table in tables.items():
                 series = (table[column] for column in measured_columns(name))
                 rows[name] += [(*place, *values) for values in zip(*series, strict=True)]

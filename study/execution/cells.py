@@ -3,20 +3,20 @@
 import hashlib
 import json
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
 from ...analysis.results.record import BASELINE
 from ...simulate import Attack, Rule, payoff
 from ...simulate.attacks import she
+from ...simulate.core.in_memory.snapshot import Snapshot
 from ...simulate.core.names import Named
-from ...simulate.core.source_file import Plugin
 from ...simulate.engine.foresight import Foresight
 from ...simulate.engine.planting import Planting
 from ...simulate.engine.run import Training
 from ...simulate.engine.trajectory import CROWDED_REVISION, crowded_chance
-from ...simulate.plugins import plugins_behind
+from ...simulate.plugins import Source, built_in_or_from_files, plugins_behind
 from ...simulate.training.setting import Setting
 
 VERSION = version("byzgame")
@@ -28,6 +28,7 @@ FIRST_RELEASE = "0.1.0"
 ATTACKED_RUN = ("median", "she(median)")
 
 Result = dict[str, Any]
+_BUILT_IN_PARTS: dict[tuple[type[Named], str], list[type[Named]]] = {}
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Cell:
     attacked: bool = False
     harm: bool = False
     keeps_model: bool = field(default=False, compare=False)
-    plugins: tuple[Plugin, ...] = field(init=False)
+    plugins: tuple[Source, ...] = field(init=False)
     revisions: dict[str, int] = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -79,7 +80,7 @@ class Cell:
         if self.payoff_rounds:
             methods += _members(*reversed(ATTACKED_RUN) if self.attacked else BASELINE)
         if any(plugin.uses_byzgame for plugin in plugins):
-            methods += [*Rule.registry.values(), *Attack.registry.values()]
+            methods += built_in_or_from_files()
         revisions = {f"{method.kind} {method.name}": method.REVISION for method in methods}
         revisions |= {"training": Training.REVISION, "payoff": payoff.REVISION if self.payoff_rounds else 1}
         if self.harm or any(issubclass(method, Attack) and method.PLANS_AHEAD for method in methods):
@@ -98,6 +99,12 @@ class Cell:
         if self.payoff_rounds:
             return "harm" if self.harm else "attacked_payoff" if self.attacked else "payoff"
         return "training"
+
+    @property
+    def snapshots(self) -> list[Snapshot]:
+        """Of the user's functions that the cell calls, those that have no file."""
+        sources = [*self.plugins, *(getattr(each, "source", None) for each in self.trial.setting.methods())]
+        return [source for source in sources if isinstance(source, Snapshot)]
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -135,11 +142,13 @@ def _searches_in_turn(attack: str, rule: str) -> bool:
 
 def _members(attack: str, rule: str) -> list[type[Named]]:
     """The classes of an attack, a rule and all that is nested in them, as they are registered now."""
-    return [family.registry[name] for family, name in (*_parts(Attack, attack), *_parts(Rule, rule))]
+    return [*_parts(Attack, attack), *_parts(Rule, rule)]
 
 
-@lru_cache(maxsize=10_000)
-def _parts(family: type[Named], text: str) -> list[tuple[type[Named], str]]:
-    return [
-        (Rule if isinstance(part, Rule) else Attack, part.name) for part in family.parse(text).nested_parts()
-    ]
+def _parts(family: type[Named], text: str) -> list[type[Named]]:
+    if (parts := _BUILT_IN_PARTS.get((family, text))) is None:
+        parts = [type(part) for part in family.parse(text).nested_parts()]
+        # An edit of a user's function can change what its arguments mean.
+        if all(part.is_built_in(part.name) for part in parts):
+            _BUILT_IN_PARTS[family, text] = parts
+    return parts

@@ -5,12 +5,13 @@ import pickle
 from dataclasses import dataclass
 from typing import Any
 
+from ...simulate.core.in_memory.snapshot import Snapshot
 from ...simulate.core.source_file import Plugin
 from ...simulate.data.dataset import Dataset
 from ...simulate.models.user_model import UserModel
 from .tasks import Reply, Task, perform
 
-# Data sets, models and plugins, by their id. A sender holds on to each, so that no id is used again.
+# Data sets, models and users' code, by their id. A sender holds on to each, so that no id is used again.
 Shared = dict[int, Any]
 
 
@@ -25,7 +26,7 @@ class Parcel:
 
         class Packer(pickle.Pickler):
             def persistent_id(self, part: Any) -> int | None:
-                if type(part) in (Dataset, UserModel, Plugin):
+                if type(part) in (Dataset, UserModel, Plugin, Snapshot):
                     return id(shared.setdefault(id(part), part))
 
         Packer(stream).dump((task, dataset))

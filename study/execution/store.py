@@ -3,7 +3,9 @@
 import io
 import json
 import zipfile
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -17,6 +19,7 @@ from .tasks import COUNTS, State
 
 CELL_FORMAT = 1
 _COUNTS = TypeAdapter(tuple[int | None, int, int])
+_LOG_ROWS = TypeAdapter(list[tuple[int, str, str, int | None, bool | None, float]])
 
 
 class Store:
@@ -72,6 +75,16 @@ class Store:
         write_atomically(self._checkpoint_path(cell), buffer.getvalue())
 
 
+def session_store() -> Store:
+    """For work that has no run folder. It lasts until Python ends."""
+    return Store(Path(_session_folder().name))
+
+
+@cache
+def _session_folder() -> TemporaryDirectory[str]:
+    return TemporaryDirectory(prefix="byzgame-", ignore_cleanup_errors=True)
+
+
 def _model_name(cell: Cell) -> str:
     return f"models/{cell.key}.safetensors"
 
@@ -85,6 +98,10 @@ def _check(cell: Cell, result: Result) -> None:
         details += ("successes",) if cell.trial.setting.backdoor else ()
         curves = with_scores(result) if cell.trial.setting.metric == "accuracy" else result
         tables = {"curves": curves} | {name: result[name] for name in details}
+        if "log" in result:
+            _LOG_ROWS.validate_python(
+                list(zip(*map(result["log"].get, measured_columns("log")), strict=True))
+            )
     for name, table in tables.items():
         columns = [table[column] for column in measured_columns(name)]
         if np.array(columns).dtype.kind not in "fi" or not min(map(len, columns)):

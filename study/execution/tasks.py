@@ -20,7 +20,7 @@ from ...simulate.engine.footprint import runs_at_once
 from ...simulate.engine.run import Training, TrainingResult
 from ...simulate.engine.trajectory import clean_rounds
 from ...simulate.payoff import measure_payoff
-from ...simulate.plugins import install
+from ...simulate.plugins import standing_in
 from ...simulate.rules import parse_rule
 from ...simulate.training.federation import Federation
 from .cells import ATTACKED_RUN, VERSION, Cell, Result
@@ -184,7 +184,7 @@ def _free_the_device() -> None:
 def _stored(end: TrainingResult) -> Result:
     result: Result = {name: end.curve[name].tolist() for name in end.curve.columns}
     result |= {key: getattr(end, key) for key in COUNTS}
-    tables = {"clients": end.clients, "classes": end.classes, "successes": end.successes}
+    tables = {"clients": end.clients, "classes": end.classes, "successes": end.successes, "log": end.log}
     return result | {name: table.to_dict("list") for name, table in tables.items() if table is not None}
 
 
@@ -199,22 +199,36 @@ def perform(task: Task, dataset: Dataset, device: str) -> Reply:
             task, f"the worker has byzgame {VERSION}, and the study {trial.byzgame}. Install the same."
         )
     try:
-        install(plugin for cell in task.cells for plugin in cell.plugins)
-        if any(replace(cell).revisions != cell.revisions for cell in task.cells):
-            return failure(task, "the worker has other revisions of byzgame's methods. Install the same.")
-        torch.set_num_threads(1)
-        with repeatable(torch.device(device)) as unrepeatable:
-            if isinstance(task, TrainingTask):
-                reply = task.run(dataset, device)
-            else:
-                reply = task.run(*HELD.federations([trial], dataset, device))
+        with standing_in(plugin for cell in task.cells for plugin in cell.plugins):
+            if any(replace(cell).revisions != cell.revisions for cell in task.cells):
+                return failure(task, "the worker has other revisions of byzgame's methods. Install the same.")
+            torch.set_num_threads(1)
+            with repeatable(torch.device(device)) as unrepeatable:
+                if isinstance(task, TrainingTask):
+                    reply = task.run(dataset, device)
+                else:
+                    reply = task.run(*HELD.federations([trial], dataset, device))
     except Exception as error:
-        return failure(task, describe(error))
+        reply, unrepeatable = failure(task, describe(error)), set()
+    _void_unsound(task, reply)
     reply.notices.extend(
         f"PyTorch has no deterministic form of {name}, so these results may not repeat bit for bit."
         for name in sorted(unrepeatable)
     )
     return reply
+
+
+def _void_unsound(task: Task, reply: Reply) -> None:
+    """Turn the results of each function that changed itself as it ran into errors."""
+    used = {cell.key: cell.snapshots for cell in task.cells}
+    faults = {snapshot: snapshot.fault() for snapshot in {each for own in used.values() for each in own}}
+    for key, snapshots in used.items():
+        if fault := next(filter(None, map(faults.get, snapshots)), None):
+            reply.errors.setdefault(key, fault)
+            for kept in (reply.results, reply.states, reply.models):
+                kept.pop(key, None)
+            # A federation that is held would bring its loss into a later study, where nothing checks it.
+            HELD.clear()
 
 
 def failure(task: Task, message: str) -> Reply:

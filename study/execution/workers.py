@@ -6,8 +6,10 @@ import queue
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from typing import Protocol
 
 import joblib
@@ -19,10 +21,12 @@ from ...simulate.data.dataset import Dataset
 from ..planning.memory import check_fits
 from .held import HELD
 from .parcel import Parcel, Shared
-from .tasks import Reply, Task, failure, perform
+from .tasks import Reply, Task, TrainingTask, failure, perform
 
 ATTEMPTS = 3
 MAX_WORKERS = 1024
+# About the processor time that a worker takes to start.
+ALONE_SECONDS = 5.0
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")
 
 
@@ -114,6 +118,30 @@ class Processes:
         self._threads.shutdown(cancel_futures=True)
         for worker in self._all:
             worker.stop()
+
+
+class AloneAtFirst:
+    """Work that is over in a few seconds is done in this process, and starts no worker."""
+
+    def __init__(self, devices: list[str]) -> None:
+        self._here, self._others = ThisProcess(devices[0]), Processes(devices)
+        self.device, self._seconds_left = self._here.device, ALONE_SECONDS
+
+    def capacity(self) -> int:
+        return (self._here if self._seconds_left > 0 else self._others).capacity()
+
+    def submit(self, task: Task, dataset: Dataset) -> Future[Reply]:
+        if self._seconds_left <= 0:
+            return self._others.submit(task, dataset)
+        if isinstance(task, TrainingTask):
+            task = replace(task, seconds=min(task.seconds, self._seconds_left))
+        start, future = time.process_time(), self._here.submit(task, dataset)
+        self._seconds_left -= time.process_time() - start
+        return future
+
+    def close(self) -> None:
+        self._here.close()
+        self._others.close()
 
 
 class _Worker:

@@ -21,6 +21,8 @@ from .manifest import AGAIN, LOCK, Manifest
 MANIFEST = Manifest("byzgame-run.json", 3, "a run folder")
 # Before this format, some rules had other defaults.
 _TODAYS_NAMES = 3
+# Only a study whose rules log anything has this table.
+_LOG = "log.parquet"
 _RECORD = TypeAdapter(Record)
 
 
@@ -45,6 +47,7 @@ def read_run(folder: Path) -> tuple[Run, int]:
         try:
             absent = name == "harm" and manifest["format"] == 1
             absent |= name == "successes" and not any(point.backdoor for point in record.points)
+            absent |= name == "log" and not (folder / _LOG).exists()
             table = table_of(name, []) if absent else pd.read_parquet(folder / f"{name}.parquet")
             table = former_table(table) if manifest["format"] < _TODAYS_NAMES else table
             table = with_alpha_within_f(table) if "alpha_within_f" in columns else table
@@ -112,12 +115,16 @@ def write_results(folder: Path, run: Run, report: bool = True) -> None:
     """An earlier report is set aside first, unless a `report` will follow that covers it."""
     manifest, points = _read_manifest(folder), _RECORD.dump_python(run.record)["points"]
     tables = {f"{name}.parquet": getattr(run, name).to_parquet(index=False) for name in COLUMNS}
+    if run.log.empty:
+        del tables[_LOG]
     changed = not holds(folder, tables) or json.dumps(points) != json.dumps(manifest.get("points"))
     if changed and manifest.get("outputs") and not (report and _covers(run, manifest)):
-        MANIFEST.set_aside(folder, tables)
+        MANIFEST.set_aside(folder, {*tables, _LOG})
     if changed and not report:
         MANIFEST.replace_outputs(folder, [])
     _write_record(folder, run.record, finished=False)
+    if run.log.empty:
+        (folder / _LOG).unlink(missing_ok=True)
     for name, content in tables.items():
         write_atomically(folder / name, content)
     _write_record(folder, run.record, finished=True)

@@ -24,9 +24,11 @@ from ...simulate.attacks.suite import default_attacks, with_strongest
 from ...simulate.data.dataset import Dataset
 from ...simulate.data.task import Task
 from ...simulate.optimization.optimizers import ServerOptimizer
+from ...simulate.plugins import forget_snapshots, plugins_behind
 from ...simulate.rules.bounds import published_bound
 from ...simulate.training.setting import Setting, default_f
 from .admission import NoRuleAdmitted, objection, within_admitted
+from .own_functions import OwnFunctions
 from .resources import NO_TARGET, Resources
 from .stamped_samples import backdoor_record
 from .study_file import FederationTable, PrecisionTable, Study
@@ -108,13 +110,19 @@ def describe_columns(
 
 
 def make_plans(
-    study: Study, home: Path, saved: Rule | None = None, model: Any = None, data: Any = None
+    study: Study,
+    home: Path,
+    saved: Rule | None = None,
+    model: Any = None,
+    data: Any = None,
+    functions: OwnFunctions | None = None,
 ) -> list[PointPlan]:
     """A plan for each point that admits a rule. Paths start from `home`.
 
     A `saved` strategy replaces the study's rules, and a `model` or `data` from Python its own.
     """
-    resources = Resources(home, model, data)
+    forget_snapshots()
+    resources = Resources(home, model, data, functions)
     plans, cells, refusals = [], 0, []
     if "backdoor" in study.model_fields_set and not (study.backdoor.model_fields_set or study.sweep):
         raise ValueError(NO_TARGET)
@@ -153,7 +161,9 @@ def _plan(
         )
     chosen = {"backdoor": resources.backdoor(study, dataset), "loss": loss, "metric": metric}
     chosen["model"] = resources.model(study, task)
-    setting = _setting(study, dataset, [saved] if saved else rules, learning_rate=rates[0], **chosen)
+    setting = _setting(
+        study, dataset, [saved] if saved else rules, resources, learning_rate=rates[0], **chosen
+    )
     # Any of the rates may be impossible.
     setting = [replace(setting, learning_rate=rate) for rate in rates][len(rates) // 2]
     labels = [text if "{" in text else str(rule) for text, rule in zip(templates or [], rules, strict=True)]
@@ -195,6 +205,8 @@ def _plan(
             'Add one, such as "backdoor_lookahead({defense})".'
         )
     setting.check(dataset, rules, [*attacks, *extra_attacks])
+    # A function that cannot be copied is refused before any work.
+    plugins_behind(type(part) for each in (*rules, *attacks, *extra_attacks) for part in each.nested_parts())
     rates = rates if rates[1:] else []
     return PointPlan(
         study, swept, dataset, setting, seeds, rules, labels, attacks, yardstick, rates, not_admitted
@@ -216,9 +228,10 @@ def _rates(study: Study, dataset: Dataset) -> list[float]:
     training, given = study.training, study.training.learning_rate
     if isinstance(given, list | float):
         return distinct(given, "training.learning_rate") if isinstance(given, list) else [given]
-    usual = DEFAULT_LOCAL_LEARNING_RATE if training.local_steps else Setting.learning_rate
+    local = training.local_steps or training.client
+    usual = DEFAULT_LOCAL_LEARNING_RATE if local else Setting.learning_rate
     usual *= REGRESSION_RATE_SHARE if dataset.regression else 1
-    if not training.local_steps:
+    if not local:
         usual = ServerOptimizer.parse(training.optimizer).usual_rate(usual)
     return [float(f"{usual * factor:.3g}") for factor in (AUTO_RATE_FACTORS if given else [1])]
 
@@ -231,13 +244,24 @@ def distinct(items: Iterable[Any], key: str) -> list[Any]:
     return list(counts)
 
 
-def _setting(study: Study, dataset: Dataset, rules: list[Rule], **chosen: Any) -> Setting:
+def _setting(
+    study: Study, dataset: Dataset, rules: list[Rule], resources: Resources, **chosen: Any
+) -> Setting:
     federation = study.federation
-    training = study.training.model_dump(exclude={"checkpoint_seconds", "keep_models"}) | chosen
+    training = study.training.model_dump(exclude={"checkpoint_seconds", "keep_models", "client"}) | chosen
     data, few = study.data, math.floor(MAX_DEFAULT_ROOT_SHARE * len(dataset.train_labels))
     clients = (dataset.clients or Setting.clients) if federation.clients is None else federation.clients
     byzantine = _byzantine(federation, clients)
     f = default_f(clients, byzantine, federation.sampled, rules) if federation.f is None else federation.f
+    if study.training.client:
+        if other := next((key for key in ("fedprox", "rsa") if training[key]), None):
+            raise ValueError(f"client and {other} are two different training modes. Remove one.")
+        held = len(dataset.train_labels) * (1 - data.validation_share) / max(1, clients)
+        one_pass = max(1, math.ceil(held / max(1, training["batch_size"])))
+        steps = one_pass if training["local_steps"] is None else training["local_steps"]
+        if steps < 1:
+            raise ValueError(f"local_steps = {steps} is impossible. Make it at least 1.")
+        training |= {"algorithm": resources.client(study.training.client, steps), "local_steps": None}
     return Setting(
         **training,
         split=("natural" if dataset.clients else Setting.split) if data.split is None else data.split,

@@ -11,12 +11,13 @@ from typing import Any
 
 from ...analysis.results.record import Command, Defense, Record
 from ...analysis.results.wording import assignments
-from ...simulate import parse_rule
+from ...simulate import Rule, parse_rule
 from ...simulate.optimization.optimizers import ServerOptimizer
 from ...simulate.optimization.schedules import RateSchedule
-from ...simulate.plugins import load_plugins
+from ...simulate.plugins import load_plugins, names_in
 from ..io.folder import check_ours
 from ..io.strategy import SavedServer, Strategy, mix_name, read_strategy
+from .own_functions import OwnFunctions, with_names
 from .plan import PointPlan, make_plans
 from .study_file import Study, parse_study, read_study_file
 from .sweep import sweep_points
@@ -59,39 +60,52 @@ def versions() -> dict[str, str]:
     return {package: version(package) for package in _PACKAGES} | {"python": platform.python_version()}
 
 
-def load_study(source: StudySource) -> tuple[Study, Path]:
-    """The study, and the folder that its paths start from. Its plugins are loaded."""
+def load_study(source: StudySource, functions: OwnFunctions | None = None) -> tuple[Study, Path]:
+    """The study, and the folder that its paths start from. Its plugins and `functions` get their names."""
     if isinstance(source, Mapping):
-        study, home = parse_study(source), Path()
+        content, home = source, Path()
     else:
         path = DEMO if source is None else Path(source)
-        study, home = parse_study(read_study_file(path)), path.parent
-    load_plugins(*(home / Path(file).expanduser() for file in study.plugins))
+        content, home = read_study_file(path), path.parent
+    # No file is run for a study that is wrong, and no function takes a name that a file has.
+    checked = parse_study(with_names(content, lambda *_: "function"))
+    files = [home / Path(file).expanduser() for file in checked.plugins]
+    load_plugins(*files)
+    functions = functions or OwnFunctions()
+    functions.yield_to_files({name for file in files for name in names_in(file)})
+    study = parse_study(with_names(content, functions.name))
+    functions.register(study)
     return study, home
 
 
 def prepare(
     source: StudySource,
-    out: FilePath,
+    out: FilePath | None,
     train: bool,
     strategy_file: FilePath | None,
     model: Any = None,
     data: Any = None,
+    functions: OwnFunctions | None = None,
 ) -> PreparedStudy:
     if strategy_file is not None and not train:
         raise ValueError("a strategy is there to be trained, so it cannot go with train=False")
     command = "train" if strategy_file is not None else "run" if train else "payoff"
-    check_ours(Path(out), command)
-    study, home = load_study(source)
+    folder = Path(out or "")
+    if out is not None:
+        check_ours(folder, command)
+    functions = functions or OwnFunctions()
+    study, home = load_study(source, functions)
     if strategy_file is None:
-        return PreparedStudy(command, study, make_plans(study, home, None, model, data), Path(out), None)
+        plans = make_plans(study, home, None, model, data, functions)
+        return PreparedStudy(command, study, plans, folder, None)
     strategy = read_strategy(Path(strategy_file))
+    functions.register_in(list(strategy.mix), Rule)
     if study.federation.f is None:
         study = study.model_copy(update={"federation": study.federation.model_copy(update={"f": strategy.f})})
-    plans = make_plans(study, home, parse_rule(mix_name(strategy.mix)), model, data)
+    plans = make_plans(study, home, parse_rule(mix_name(strategy.mix)), model, data, functions)
     if strategy.server:
         _warn_of_another_server(strategy.server, plans)
-    return PreparedStudy(command, study, plans, Path(out), strategy)
+    return PreparedStudy(command, study, plans, folder, strategy)
 
 
 def _warn_of_another_server(saved: SavedServer, plans: list[PointPlan]) -> None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ...simulate.core.in_memory.snapshot import Snapshot
 from ...simulate.core.source_file import InFile
 from ...simulate.data.backdoor import Backdoor, class_named, stamp_of
 from ...simulate.data.dataset import Dataset
@@ -14,7 +15,9 @@ from ...simulate.data.task.user_functions import UserLoss
 from ...simulate.models.built_in import Model
 from ...simulate.models.pretrained import Adapted, Lora
 from ...simulate.models.user_model import InMemory, UserModel
+from ...simulate.training.user_client import UserClient
 from .data_source import Needs, load_data
+from .own_functions import OwnFunctions
 from .study_file import BackdoorTable, Study
 from .task_choice import loss_and_metric
 
@@ -26,8 +29,10 @@ _FOR_DEALING = {"split", "root_samples", "validation_share"}
 class Resources:
     """Paths start from `home`. A `model` or `data` handed over in Python stands in for the study's own."""
 
-    def __init__(self, home: Path, model: Any = None, data: Any = None) -> None:
-        self._home, self._data = home, data
+    def __init__(
+        self, home: Path, model: Any = None, data: Any = None, functions: OwnFunctions | None = None
+    ) -> None:
+        self._home, self._data, self._functions = home, data, functions or OwnFunctions()
         self._model = None if model is None else InMemory(model)
         self._datasets: dict[tuple[tuple[str, Needs], int | None], Dataset] = {}
         self._models: dict[tuple[str, Dataset, bool, Loss], UserModel] = {}
@@ -35,7 +40,18 @@ class Resources:
 
     def loss_and_metric(self, study: Study, dataset: Dataset | None = None) -> tuple[Loss, Metric]:
         """Their defaults depend on the `dataset`. Without it, they show only whether it is a regression."""
-        return loss_and_metric(study.task, self._home, bool(dataset and dataset.label_sets))
+        return loss_and_metric(study.task, self._own, bool(dataset and dataset.label_sets))
+
+    def client(self, name: str, steps: int) -> UserClient:
+        if (source := self._own(name, "client")) is None:
+            raise ValueError(
+                f'training.client = {name!r} names no function. Write it like "my_client.py:train" or, in '
+                "Python, give the function itself."
+            )
+        return UserClient(source, steps)
+
+    def _own(self, name: str, kind: str) -> InFile | Snapshot | None:
+        return InFile.named(name, self._home, kind) or self._functions.snapshot(name, kind)
 
     def dataset(self, study: Study, regression: bool) -> Dataset:
         data, wanted = study.data, study.federation.clients

@@ -97,6 +97,7 @@ class TrainingTable(StudyTable):
     weight_decay: float = Setting.weight_decay
     batch_size: Annotated[int, Field(le=MAX_BATCH_SIZE)] = Setting.batch_size
     local_steps: Size | None = None
+    client: str | None = None
     fedprox: float | None = None
     rsa: float | None = None
     evaluations: Size = Setting.evaluations

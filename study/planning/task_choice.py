@@ -1,14 +1,15 @@
 """From a study's [task] table to a loss and a metric, and from those to the units of its report."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import torch
 
 from ...analysis.results.record import RareClass
 from ...analysis.results.yardstick import Yardstick
+from ...simulate.core.in_memory.snapshot import Snapshot
 from ...simulate.core.source_file import InFile
 from ...simulate.data.task import Loss, Metric, Task
 from ...simulate.data.task.multi_label import OverLabels
@@ -17,12 +18,14 @@ from .study_file import TaskTable
 
 # A metric with no worst value is cut off this many points beyond a guess, or one run would swamp every mean.
 WRECKED_POINTS = 1000
+# From a name and a kind to the user's function of that name, if there is one.
+OwnSource = Callable[[str, str], InFile | Snapshot | None]
 
 
-def loss_and_metric(table: TaskTable, home: Path, several_labels: bool = False) -> tuple[Loss, Metric]:
+def loss_and_metric(table: TaskTable, own: OwnSource, several_labels: bool = False) -> tuple[Loss, Metric]:
     """Any of the three keys may say that the task is a regression, and they must agree."""
-    loss = table.loss and (InFile.named(table.loss, home, "loss") or Loss.parse(table.loss))
-    metric = table.metric and (InFile.named(table.metric, home, "metric") or Metric.parse(table.metric))
+    loss = table.loss and (_unless_built_in(table.loss, Loss, own) or Loss.parse(table.loss))
+    metric = table.metric and (_unless_built_in(table.metric, Metric, own) or Metric.parse(table.metric))
     said = {f'task.kind = "{table.kind}"': table.kind == "regression"} if table.kind else {}
     said |= {
         f"the {each.kind} {each}": each.regression
@@ -39,11 +42,15 @@ def loss_and_metric(table: TaskTable, home: Path, several_labels: bool = False) 
     if several_labels:
         usual_loss, usual_metric = "binary_cross_entropy", "auc"
     return (
-        UserLoss(loss, regression) if isinstance(loss, InFile) else Loss.parse(loss or usual_loss),
+        UserLoss(loss, regression) if isinstance(loss, InFile | Snapshot) else Loss.parse(loss or usual_loss),
         UserMetric(metric, regression)
-        if isinstance(metric, InFile)
+        if isinstance(metric, InFile | Snapshot)
         else Metric.parse(metric or usual_metric),
     )
+
+
+def _unless_built_in(name: str, family: type[Loss | Metric], own: OwnSource) -> InFile | Snapshot | None:
+    return None if family.is_built_in(name.strip().lower()) else own(name, family.kind)
 
 
 def yardstick_of(task: Task, name: str) -> Yardstick:

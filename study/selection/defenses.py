@@ -31,13 +31,7 @@ def next_response(matrix: Matrix, most: int) -> BestResponse | None:
 
 def candidate_defenses(plan: PointPlan, matrix: Matrix, harm: Matrix | None = None) -> list[Defense]:
     """All but the impact-equilibrium, which only training can find."""
-    feedback = plan.study.feedback
-    chosen = plan.rules if feedback.rules is None else list(map(parse_rule, feedback.rules))
-    defenses = [
-        Defense("rule", label, str(rule), {str(rule): 1.0}, [])
-        for rule, label in zip(plan.rules, plan.labels, strict=True)
-        if rule in chosen
-    ]
+    feedback, defenses = plan.study.feedback, []
     for kind, label, solved in (("equilibrium", EQUILIBRIUM, matrix), ("harm", HARM, harm)):
         if kind in feedback.kinds and solved and solved.game:
             mix = rounded(solved.game.support)
@@ -50,7 +44,17 @@ def candidate_defenses(plan: PointPlan, matrix: Matrix, harm: Matrix | None = No
         if kind in feedback.kinds and len(robust) > 1 and plan.setting.root_samples:
             name = str(parse_rule(f"{wrapper}({', '.join(robust)})"))
             defenses.append(Defense(kind, label, name, {name: 1.0}, []))
-    return [_with_attacks(plan, defense, matrix) for defense in defenses]
+    return [*rule_defenses(plan, matrix), *(_with_attacks(plan, defense, matrix) for defense in defenses)]
+
+
+def rule_defenses(plan: PointPlan, matrix: Matrix | None) -> list[Defense]:
+    listed = plan.study.feedback.rules
+    chosen = plan.rules if listed is None else list(map(parse_rule, listed))
+    return [
+        _with_attacks(plan, Defense("rule", label, str(rule), {str(rule): 1.0}, []), matrix)
+        for rule, label in zip(plan.rules, plan.labels, strict=True)
+        if rule in chosen
+    ]
 
 
 def impact_defense(plan: PointPlan, matrix: Matrix, shares: dict[str, float]) -> Defense:

@@ -34,7 +34,14 @@ from ..planning.prepare import PreparedStudy
 from .backdoors import by_success, success_equilibrium, success_game
 from .breaking_point import next_count, stress_of, under_stress
 from .decisions import with_responses_judged, with_winner
-from .defenses import candidate_defenses, impact_defense, next_response, root_twins, saved_defense
+from .defenses import (
+    candidate_defenses,
+    impact_defense,
+    next_response,
+    root_twins,
+    rule_defenses,
+    saved_defense,
+)
 from .pilot import pilot_for_grid, pilot_for_winner
 from .race import FINALISTS, Race
 from .rates import RateSearch, at_rate
@@ -78,6 +85,12 @@ class DefenseSearch:
         kept = [(cell, self._results.model_file(cell)) for cell in self.cells.values() if cell.keeps_model]
         models = [KeptModel(cell.trial.seed, cell.attack, cell.rule, file) for cell, file in kept if file]
         self.point = replace(self.point, models=models)
+
+    def only_training(self, pairs: list[Pair]) -> Iterator[Stage]:
+        """These runs alone, with no game, at the learning rates that the whole study would choose."""
+        yield from self._choose_study_rate()
+        yield from self._enter(rule_defenses(self.plan, None))
+        yield self._training("Training", pairs)
 
     def at_known_rate(self) -> Iterator[Stage]:
         """The stages that follow the choice of the study's learning rate."""

@@ -1,7 +1,9 @@
 """Users' plain functions as rules and attacks, and the files that hold them."""
 
 import pickle
+from collections import defaultdict, deque
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -217,6 +219,45 @@ def test_a_faulty_file_is_explained_and_nothing_is_loaded(tmp_path, source, mess
         parse_rule("pick")
 
 
-def test_a_study_cannot_use_a_function_that_has_no_file():
-    with pytest.raises(ValueError, match="needs the source of my_trmean"):
-        files_of(f"she(nnm({parse_rule(my_trmean)}))")
+def test_a_partial_keeps_the_f_that_it_was_given():
+    assert aggregate(partial(my_trmean, f=1), [[0.0], [1], [2], [9], [99]], f=2) == [4]
+
+
+class Drifting:
+    """It keeps state in every way that an object commonly does."""
+
+    def __init__(self):
+        self.recent, self.counts, self.total = deque(maxlen=2), defaultdict(int), torch.zeros(1).double()
+        self.noise, self.coin = torch.Generator().manual_seed(0), np.random.default_rng(0)
+        self.inner = SimpleNamespace(last=None)
+
+    def __call__(self, updates):
+        self.recent.append(updates.mean(0))
+        self.counts[len(self.counts)] += 1
+        self.total.add_(updates[0])
+        last, self.inner.last = self.inner.last, updates[1]
+        chance = torch.rand(1, generator=self.noise) + self.coin.random()
+        return sum(self.recent) + len(self.counts) * self.total + (0 if last is None else last) + chance
+
+
+@pytest.mark.parametrize("form", [lambda own: own, lambda own: own.__call__, partial])
+def test_an_objects_attributes_are_its_state(form):
+    plain, given = Drifting(), Drifting()
+    server = Server(form(given))
+    for updates in torch.arange(12.0, dtype=torch.float64).view(4, 3, 1):
+        saved = server.state_dict()
+        server.aggregate(100 * updates)
+        server.load_state_dict(saved)
+        assert server.aggregate(updates) == plain(updates)
+    assert (given.counts, given.total) == ({}, 0)
+
+
+def test_an_object_that_only_reads_its_attributes_has_no_memory():
+    class Weighted:
+        def __init__(self):
+            self.weights = torch.ones(3)
+
+        def __call__(self, updates):
+            return self.weights @ updates
+
+    assert not parse_rule(Weighted()).remembers

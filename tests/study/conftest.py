@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import textwrap
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -7,8 +8,9 @@ from typing import NamedTuple
 import pandas as pd
 import pytest
 
+from byzgame.simulate import Attack, Rule
 from byzgame.study import cli, load_run, run_study
-from byzgame.study.execution import cell_results
+from byzgame.study.execution import cell_results, store
 from byzgame.study.planning.study_file import read_study_file
 
 # Sampling, a random attack, an attack with memory, mixes and a race: all that a resumed run must reproduce.
@@ -22,6 +24,42 @@ federation = { clients = 12, byzantine = 2, sampled = 9 }
 training = { rounds = 8, evaluations = 2, checkpoint_seconds = 0 }
 payoff = { rounds = 2, best_responses = 1 }
 feedback.fresh_seeds = 1
+"""
+OWN_STUDY = """
+from functools import partial
+import torch
+
+SCALE, RATE, POWER, BONUS = 2, 0.1, 1, 0
+
+def make(keep):
+    def nearest(updates):
+        distances = (updates - updates.median(0).values).norm(dim=1)
+        return updates[distances.argsort()[:keep]].mean(0)
+    return nearest
+
+class Opposite:
+    def __call__(self, honest):
+        return -SCALE * honest.mean(0)
+
+def entropy(outputs, labels, times):
+    return times * torch.nn.functional.cross_entropy(outputs, labels, reduction="none") ** POWER
+
+def descend(model, inputs, labels, loss):
+    loss(model(inputs), labels).backward()
+    for each in model.parameters():
+        each.data -= RATE * each.grad
+
+study = {
+    "seeds": 1,
+    "rules": [make(3), "mix(nnm(nearest), median)"],
+    "attacks": [Opposite()],
+    "model": {"name": "mlp(hidden=[8])"},
+    "task": {"loss": partial(entropy, times=2), "metric": lambda y, p: (p.argmax(1) == y).mean() + BONUS},
+    "federation": {"clients": 5, "byzantine": 1},
+    "training": {"rounds": 2, "evaluations": 1, "client": descend},
+    "payoff": {"rounds": 1, "best_responses": 0},
+    "feedback": {"attacks": ["opposite_1"], "mixes": []},
+}
 """
 # A suite that was started in the background hands on an order to ignore Ctrl-C.
 COMMAND_LINE = f"""
@@ -100,6 +138,28 @@ def computed(monkeypatch):
 
     monkeypatch.setattr(cell_results, "tasks_for", watch)
     return cells
+
+
+@pytest.fixture
+def notebook(monkeypatch):
+    """Runs a cell in a fresh notebook's variables, and returns them. `train` has stored nothing yet."""
+    for family in (Rule, Attack):
+        monkeypatch.setattr(family, "registry", dict(family.registry))
+    store._session_folder.cache_clear()
+    variables = {"__name__": "__main__"}
+
+    def run(cell, **given):
+        variables.update(given)
+        exec(textwrap.dedent(cell), variables)
+        return variables
+
+    return run
+
+
+@pytest.fixture
+def own_study(notebook):
+    """A small study in which everything that can be a function is one, each of another kind."""
+    return notebook(OWN_STUDY)["study"]
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""A loss or a metric that is a function in a user's file. Each is tried on the data before any work."""
+"""A loss or a metric that is a user's function. Each is tried on the data before any work."""
 
 import copy
 import math
@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...core.in_memory.snapshot import Snapshot
 from ...core.source_file import InFile
 from ...core.streams import Stream
 from ..dataset import Dataset
@@ -19,13 +20,13 @@ _TRIAL_SAMPLES = 8
 
 
 class _UsersFunction:
-    """It is known by its name and a hash of its file."""
+    """It is known by its name and a hash of its file, or of all that it uses."""
 
     kind: Any
 
-    def __init__(self, source: InFile, regression: bool) -> None:
-        self._source, self._regression = source, regression
-        self._name = f"{source} #{source.plugin.digest[:16]}"
+    def __init__(self, source: InFile | Snapshot, regression: bool) -> None:
+        self.source, self._regression = source, regression
+        self._name = f"{source} #{source.digest[:16]}"
 
     def __str__(self) -> str:
         return self._name
@@ -42,7 +43,7 @@ class _UsersFunction:
 
     def _call(self, first: Any, second: Any) -> Any:
         try:
-            function, arguments = self._source.get()
+            function, arguments = self.source.get()
         except ValueError as error:
             raise self._refusal(str(error)) from error
         try:
@@ -54,7 +55,7 @@ class _UsersFunction:
             ) from error
 
     def _refusal(self, cause: str) -> ValueError:
-        return ValueError(f"the {self.kind} {self._source} does not work: {cause}")
+        return ValueError(f"the {self.kind} {self.source} does not work: {cause}")
 
 
 def _described(result: Any) -> str:
@@ -120,7 +121,7 @@ class UserMetric(_UsersFunction, Metric):
         return self._higher_is_better
 
     def title(self, dataset: Dataset) -> str:
-        return self._source.function
+        return self.source.function
 
     def score(self, outputs: Tensor, labels: Tensor) -> float:
         if labels.ndim == 2:

@@ -121,7 +121,9 @@ def test_the_table_for_print_has_deviations_and_the_best_in_bold(confirmed, blan
     # The baseline's seeds reach 90, 80 and 85, so the median's reach 88, 76 and 79.
     assert table.loc["median", "alie"] == "81.0 ± 6.2"
     assert table.loc["krum", "she(this defence)"] == "–"
-    median, krum = files["tables/rule-by-attack.tex"].decode().splitlines()[4:6]
+    assert set(table.loc["FedAvg, no attack"]) == {"85.0 ± 5.0"}
+    assert table["worst case"].tolist()[1:] == ["81.0 ± 6.2", "≤ " + table.loc["krum", "alie"]]
+    median, krum = files["tables/rule-by-attack.tex"].decode().splitlines()[5:7]
     assert median.startswith(r"median & 84.0 $\pm$ 5.0 & \textbf{81.0 $\pm$ 6.2} & 82.0")
     assert krum.startswith(r"krum & \textbf{85.0 $\pm$ 5.0} & 76.0")
 

@@ -12,7 +12,7 @@ from matplotlib.text import Text
 
 from byzgame.analysis.figures.canvas import render, wrap
 from byzgame.analysis.figures.game import heat_map, mix_figure
-from byzgame.analysis.figures.sweep import sweep_figures, sweep_tables
+from byzgame.analysis.figures.sweep import sweep_figures
 from byzgame.analysis.report import publication
 from byzgame.analysis.report import study_report as report
 from byzgame.analysis.report.export import to_csv, to_latex
@@ -66,7 +66,7 @@ def test_long_names_neither_overlap_nor_are_cut_off(make_run, monkeypatch):
     run = make_run(
         alpha, losses_of(rules), rules=rules, swept=[{"split": f"dirichlet({b})"} for b in (0.1, 1)]
     )
-    swept = sweep_figures(run.outcomes, sweep_tables(run.outcomes))
+    swept = sweep_figures(run.outcomes)
     figures = report.point_figures(run.outcomes[0]) | {name: figure for name, (figure, _) in swept.items()}
     figures["worst-loss"] = publication.worst_loss_figure(publication.worst_losses(run), run)[0]
     assert len(figures) == 12

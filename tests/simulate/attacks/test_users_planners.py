@@ -80,10 +80,10 @@ def test_any_plain_state_survives_a_checkpoint(digits):
 
 def test_a_state_that_no_checkpoint_could_hold_is_refused(cloud):
     def hoarder(honest, state):
-        state["seen"] = {1, 2}
+        state["seen"] = range(3)
         return honest[0]
 
-    with pytest.raises(ValueError, match="put a set in its state"):
+    with pytest.raises(ValueError, match="put a range in its state"):
         craft(hoarder, cloud(5, 3), h=1)
 
 

@@ -50,7 +50,7 @@ def start_worker(spawn, scheduler, tmp_path, monkeypatch):
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_complete_equal_result(
-    scheduler, start_worker, start_tiny, wait_for_cells, tiny_file, compute, tmp_path
+    scheduler, start_worker, start_tiny, wait_for_cells, tiny_file, compute, own_study, notebook, tmp_path
 ):
     (head, address), folder = scheduler, tmp_path / "run"
     first, second = start_worker(), start_worker()
@@ -68,6 +68,16 @@ def test_a_cluster_that_loses_a_worker_gives_the_complete_equal_result(
     for table in ("payoff", "curves", "trainings", "failures"):
         pd.testing.assert_frame_equal(getattr(found, table), getattr(expected, table), check_exact=True)
     assert json.loads((folder / "summary.json").read_text()) == expected.summary
+    # The worker that is left has never seen these functions, and must not keep them past an edit.
+    found = []
+    for edit in ("SCALE = 2", "SCALE = 50"):
+        notebook(edit)
+        found.append(compute(own_study, out=tmp_path / "own", workers=None, scheduler=address))
+    here = compute(own_study, out=tmp_path / "here")
+    assert found[1].failures.empty
+    assert found[1].payoff.equals(here.payoff)
+    assert found[1].curves.equals(here.curves)
+    assert not found[0].payoff.equals(here.payoff)
 
 
 def test_a_lost_scheduler_ends_in_a_message(

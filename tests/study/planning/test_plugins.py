@@ -38,8 +38,12 @@ def study(tmp_path):
     return tmp_path / "study.toml"
 
 
-def test_workers_get_the_source_and_not_the_path(study, compute, tmp_path, monkeypatch):
-    alone = compute(study, out=tmp_path / "alone")
+def test_workers_get_the_source_and_not_the_path(study, compute, own_study, tmp_path, monkeypatch):
+    # Functions that have no file travel beside those that have one.
+    own_study["plugins"] = [str(tmp_path / file) for file in ("my_rules.py", "my_attacks.py")]
+    own_study["rules"].append("nnm(near_median)")
+    own_study["attacks"] += ["opposite", "she(nnm(near_median))"]
+    alone = compute(own_study, out=tmp_path / "alone")
 
     def without_the_files(missing, tasks_for=cell_results.tasks_for):
         for file in tmp_path.glob("*.py"):
@@ -47,7 +51,7 @@ def test_workers_get_the_source_and_not_the_path(study, compute, tmp_path, monke
         return tasks_for(missing)
 
     monkeypatch.setattr(cell_results, "tasks_for", without_the_files)
-    shared = compute(study, workers=2)
+    shared = compute(own_study, workers=2)
     assert shared.failures.empty
     assert "nnm(near_median)" in set(shared.trainings["rule"])
     for table in ("payoff", "curves"):

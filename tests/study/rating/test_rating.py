@@ -8,6 +8,7 @@ from byzgame.analysis.results.rating import ROOT_ALONE, ranking, ratings
 from byzgame.analysis.results.record import RECOMMENDED_RULE
 from byzgame.simulate import parse_rule
 from byzgame.simulate.rules import Rule
+from byzgame.study import rate
 from byzgame.study.execution.progress import Progress
 from byzgame.study.rating import standard
 from byzgame.study.rating.leaderboard import Leaderboard
@@ -84,7 +85,7 @@ def test_a_rule_skips_the_settings_that_it_does_not_admit(plans):
     scripted = Scripted(lambda *_: 1)
     own = ratings(rating_runs([parse_rule("bulyan")], plans, scripted, scripted, Progress(False)))
     assert list(own["setting"]) == ["mild", "hard"]
-    assert "no place" in next(standing(own, Leaderboard.read("digits").ratings))
+    assert "no place" in standing(own, Leaderboard.read("digits").ratings)[0]
 
 
 def rating_of(rule, clean, worst, attack="lookahead", uses_root=False):
@@ -118,7 +119,7 @@ def test_a_result_that_looks_too_good_gets_its_warning(own, warning):
 def test_a_rule_is_placed_by_its_mean_worst_loss():
     place, table = standing(rating_of("mine", 2, 20), BUILT_IN)
     assert "number 3 of 4" in place
-    assert [line.split()[1] for line in table.splitlines()[1:]] == ["best", ROOT_ALONE, "mine", "median"]
+    assert [line.split()[1] for line in table.index] == ["best", ROOT_ALONE, "mine", "median"]
 
 
 @pytest.mark.parametrize("data", DATA)
@@ -141,6 +142,10 @@ def test_rate_places_a_plugin(byzgame, monkeypatch):
     assert status == 0
     assert "Rating 1 of reputation on digits" in out
     assert "reputation  ◀" in out
+    rating = rate("reputation")
+    assert str(rating) == out.strip()
+    assert f"number {rating.place} of" in out
+    assert "<th>at worst</th>" in rating._repr_html_()
 
 
 @pytest.mark.parametrize(
