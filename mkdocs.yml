@@ -27,7 +27,9 @@ plugins:
         python:
           paths: [build/packages]
           options:
-            docstring_style: null
+            docstring_style: google
+            docstring_section_style: list
+            docstring_options: {returns_multiple_items: false, returns_named_value: false}
             heading_level: 3
             members_order: __all__
             merge_init_into_class: true

@@ -43,8 +43,28 @@ def theorem2(
 ) -> Convergence:
     """Theorem 2 of the black-box paper (arXiv 2408.06042) for the mix `p` of rules with coefficients `alpha`.
 
-    The keywords are its T, K, h_m, L, F(x⁰) − F*, G_l², G_g² and ‖∇F(x⁰)‖. The last defaults to the most that
-    smoothness allows.
+    Args:
+        alpha: Each rule's coefficient, such as its column's maximum.
+        p: The server's mix: a probability for each rule.
+        rounds: T, the rounds of training.
+        sampled: K, the clients in a round.
+        byzantine: h_m, the most attackers in a round.
+        smoothness: L, the smoothness of the loss.
+        initial_gap: F(x⁰) − F*.
+        local_variance: G_l², the variance of a client's gradient.
+        heterogeneity: G_g², the variance between clients.
+        initial_gradient_norm: ‖∇F(x⁰)‖. By default it is the most that smoothness allows.
+
+    Returns:
+        The `step_size` and its `momentum`, the `bound` on the mean squared gradient norm, the `floor` that no
+        number of rounds removes, and the mix's `expected_alpha`.
+
+    Examples:
+        >>> from byzgame.gametheory import theorem2
+        >>> task = {"smoothness": 1, "initial_gap": 2, "local_variance": 1, "heterogeneity": 0.1}
+        >>> found = theorem2([0.1, 0.5], [0.75, 0.25], rounds=500, sampled=40, byzantine=7, **task)
+        >>> round(found.floor, 3)
+        0.3
     """
     coefficients = as_numbers(alpha, "alpha")
     if coefficients.ndim != 1 or not coefficients.size or not (coefficients >= 0).all():
@@ -78,10 +98,22 @@ def theorem2(
 
 
 def published_coefficient(rule: str, n: int, f: int, *, nnm: bool = False) -> float:
-    """The proven worst-case α of a rule with f of n updates Byzantine.
+    """The proven worst-case α of a rule.
 
-    `rule` is "trmean" (trimming f), "krum" (with n−f−1 neighbours), "median" or "rfa"; `nnm` puts
-    nearest-neighbour mixing before it. No rule's worst case is below that of "lower_bound".
+    Args:
+        rule: "trmean" (trimming f), "krum" (with n−f−1 neighbours), "median" or "rfa". No rule's worst case
+            is below that of "lower_bound".
+        n: The updates in a round.
+        f: How many of them are Byzantine.
+        nnm: Whether nearest-neighbour mixing comes before the rule.
+
+    Returns:
+        The coefficient.
+
+    Examples:
+        >>> from byzgame.gametheory import published_coefficient
+        >>> published_coefficient("median", n=12, f=2)
+        6.25
     """
     if rule not in _COEFFICIENTS:
         raise ValueError(f"no coefficient is published for {rule!r}; choose from {', '.join(_COEFFICIENTS)}")
@@ -94,7 +126,23 @@ def published_coefficient(rule: str, n: int, f: int, *, nnm: bool = False) -> fl
 def inclusion_bound(
     *, penalised: int, trusted: int, alpha_t: float = 1, alpha_b: float = 1, radius: float = 1
 ) -> float:
-    """The furthest that F∘LS can lie from F's own output, whatever the penalised clients send."""
+    """The furthest that F∘LS can lie from F's own output, whatever the penalised clients send.
+
+    Args:
+        penalised: How many clients F shut out.
+        trusted: How many it let in.
+        alpha_t: The weight of a trusted client.
+        alpha_b: The weight of a penalised client.
+        radius: The radius of LS.
+
+    Returns:
+        The distance, in the units of `radius`.
+
+    Examples:
+        >>> from byzgame.gametheory import inclusion_bound
+        >>> inclusion_bound(penalised=4, trusted=16, alpha_b=0.5)
+        0.125
+    """
     check_count("penalised", penalised, 0)
     check_count("trusted", trusted, 1)
     _check_non_negative(alpha_t=alpha_t, alpha_b=alpha_b, radius=radius)

@@ -16,7 +16,19 @@ MARGIN = 1e-6
 
 
 class ConflictError(ValueError):
-    """The constraints named in `conflicts` cannot all hold, though without any one of them the rest can."""
+    """Some constraints cannot all hold, though without any one of them the rest can.
+
+    Args:
+        conflicts: The names of those constraints.
+
+    Examples:
+        >>> from byzgame.gametheory import ConflictError, solve_constrained
+        >>> try:
+        ...     solve_constrained([[1, 3], [4, 2]], max_share=0.4)
+        ... except ConflictError as error:
+        ...     print(*error.conflicts)
+        each rule's share at most 0.4
+    """
 
     def __init__(self, conflicts: tuple[str, ...]) -> None:
         super().__init__(conflicts)
@@ -55,9 +67,27 @@ def solve_constrained(
 ) -> ConstrainedMix:
     """The mix with the best worst case among those that meet every constraint given.
 
-    `inner_products`, shaped like the payoff or with rounds in front, asks for Theorem 1's `condition` against
-    every attack. `max_share` is one cap or one per rule. `times` and `clean_losses` hold a number per rule,
-    whose mean under the mix is capped. Constraints that cannot all hold raise `ConflictError`.
+    Constraints that cannot all hold raise `ConflictError`.
+
+    Args:
+        payoff: A table with a row for each attack and a column for each rule. Lower is better for the server.
+        inner_products: Shaped like the payoff, or with rounds in front. They ask for Theorem 1 against every
+            attack.
+        condition: Which of the theorem's two conditions must hold.
+        max_share: One cap on every rule's probability, or a cap for each.
+        times: Each rule's time to aggregate.
+        max_time: The cap on their mean under the mix.
+        clean_losses: Each rule's loss with no attack.
+        max_clean_loss: The cap on their mean under the mix.
+
+    Returns:
+        The mix as `defense`, its worst case as `value`, the `gap` to a proven bound, the
+        `unconstrained_value`, and the names of the constraints that are `binding`.
+
+    Examples:
+        >>> from byzgame.gametheory import solve_constrained
+        >>> solve_constrained([[1, 3], [4, 2]], max_share=0.6).defense.round(2)
+        array([0.4, 0.6])
     """
     table = as_payoff(payoff)
     rules = table.shape[1]

@@ -47,10 +47,24 @@ class Commitment:
 
 
 def nash_equilibria(payoff: ArrayLike, attacker_payoff: ArrayLike) -> list[NashEquilibrium]:
-    """One or more verified equilibria, the server's favourite first.
+    """Solve a game in which the attacker has an aim of its own.
 
-    The list holds every pure equilibrium. With at most 12 strategies in all, not counting strictly dominated
-    ones, it is complete. Where ties give a whole range of equilibria, it holds the corners of that range.
+    The result holds every pure equilibrium. With at most 12 strategies in all, not counting strictly
+    dominated ones, it is complete. Where ties give a whole range of equilibria, it holds the corners of that
+    range.
+
+    Args:
+        payoff: A table with a row for each attack and a column for each rule. Lower is better for the server.
+        attacker_payoff: The attacker's own gain, in a table of the same shape.
+
+    Returns:
+        One or more verified equilibria, the server's favourite first. Each has the mixes `defense` and
+        `attack`, the server's `value` and the `attacker_value`.
+
+    Examples:
+        >>> from byzgame.gametheory import nash_equilibria
+        >>> [each.value for each in nash_equilibria([[1, 3], [4, 2]], [[1, 1], [0, 0]])]
+        [1.0]
     """
     losses, gains, finite = _as_game(payoff, attacker_payoff)
     rows, columns = _undominated(losses, gains)
@@ -68,7 +82,22 @@ def nash_equilibria(payoff: ArrayLike, attacker_payoff: ArrayLike) -> list[NashE
 
 
 def stackelberg(payoff: ArrayLike, attacker_payoff: ArrayLike) -> Commitment:
-    """The server's best commitment. An attacker with several best replies takes the one kindest to it."""
+    """The best mix for the server to announce. Of several best replies, the attacker takes the kindest.
+
+    Args:
+        payoff: A table with a row for each attack and a column for each rule. Lower is better for the server.
+        attacker_payoff: The attacker's own gain, in a table of the same shape.
+
+    Returns:
+        The mix as `defense`, the `attack` that answers it, the server's `value` and the `attacker_value`.
+        `worst_case` is the loss to an attacker who only wants to hurt the server.
+
+    Examples:
+        >>> from byzgame.gametheory import stackelberg
+        >>> found = stackelberg([[1, 3], [4, 2]], [[1, 1], [0, 0]])
+        >>> found.value, found.worst_case
+        (1.0, 4.0)
+    """
     losses, gains, finite = _as_game(payoff, attacker_payoff)
     best = None
     for attack in np.argsort(losses.min(axis=1), kind="stable").tolist():

@@ -43,7 +43,24 @@ class KnowledgeCurve:
 
 
 def evaluate(payoff: ArrayLike, p: ArrayLike | None = None, prior: ArrayLike | None = None) -> MixValues:
-    """The white-box and black-box values of the mix `p`. It and the prior over attacks default to uniform."""
+    """What a mix costs against attackers who know more or less about it.
+
+    Args:
+        payoff: A table with a row for each attack and a column for each rule. Lower is better for the server.
+        p: The server's mix: a probability for each rule. It is uniform by default.
+        prior: The chance of each attack, for an attacker who guesses. It is uniform by default.
+
+    Returns:
+        `white_box_dynamic` is the loss to an attacker who knows the mix and plays `best_attack`, and
+        `black_box` the loss to one who guesses. `white_box_static` is the worst case of the best single rule,
+        `static_rule`.
+
+    Examples:
+        >>> from byzgame.gametheory import evaluate
+        >>> values = evaluate([[1, 3], [4, 2]])
+        >>> values.white_box_dynamic, values.black_box
+        (3.0, 2.5)
+    """
     table = as_payoff(payoff)
     losses = expectation(table, as_distribution(p, table.shape[1], "the mix"))
     worst_cases = table.max(axis=0)
@@ -57,14 +74,40 @@ def evaluate(payoff: ArrayLike, p: ArrayLike | None = None, prior: ArrayLike | N
 
 
 def best_attack(payoff: ArrayLike, p: ArrayLike) -> Response:
-    """The attacker's best response to the mix `p`."""
+    """The attacker's best response to a mix.
+
+    Args:
+        payoff: A table with a row for each attack and a column for each rule. Lower is better for the server.
+        p: The server's mix: a probability for each rule.
+
+    Returns:
+        A `mix` of attacks, spread evenly over ties, and the `value` that it reaches.
+
+    Examples:
+        >>> from byzgame.gametheory import best_attack
+        >>> best_attack([[1, 3], [4, 2]], [1, 0]).mix
+        array([0., 1.])
+    """
     table = as_payoff(payoff)
     mix = as_distribution(p, table.shape[1], "the mix")
     return _best_response(table, mix, sign=1)
 
 
 def best_defense(payoff: ArrayLike, prior: ArrayLike | None = None) -> Response:
-    """The server's best response to a prior over attacks, uniform by default."""
+    """The server's best response to an attacker who guesses.
+
+    Args:
+        payoff: A table with a row for each attack and a column for each rule. Lower is better for the server.
+        prior: The chance of each attack, for an attacker who guesses. It is uniform by default.
+
+    Returns:
+        A `mix` of rules, spread evenly over ties, and the `value` that it reaches.
+
+    Examples:
+        >>> from byzgame.gametheory import best_defense
+        >>> best_defense([[1, 3], [4, 2]], prior=[1, 0]).mix
+        array([1., 0.])
+    """
     table = as_payoff(payoff)
     return _best_response(table.T, as_distribution(prior, len(table), "the prior"), sign=-1)
 
@@ -74,7 +117,19 @@ def knowledge_curve(
 ) -> KnowledgeCurve:
     """The best defence when the attacker knows the mix with some chance, and otherwise follows the prior.
 
-    The chances `informed` default to 0, 0.05, ..., 1. The curve runs from `best_defense` to `solve`.
+    Args:
+        payoff: A table with a row for each attack and a column for each rule. Lower is better for the server.
+        prior: The chance of each attack, for an attacker who guesses. It is uniform by default.
+        informed: The chances that the attacker knows the mix. By default they are 0, 0.05, ..., 1.
+
+    Returns:
+        For each chance in `informed`, the best mix as a row of `defenses`, and its loss in `values`. The
+        curve runs from `best_defense` to `solve`.
+
+    Examples:
+        >>> from byzgame.gametheory import knowledge_curve
+        >>> knowledge_curve([[1, 3], [4, 2]], prior=[1, 0], informed=[0, 1]).values
+        array([1. , 2.5])
     """
     table = as_payoff(payoff)
     finite = finite_rules(table)

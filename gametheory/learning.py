@@ -39,9 +39,24 @@ def fictitious_play(
     runs: int = 200,
     seed: int = 0,
 ) -> Learning:
-    """Play the mix `p`, by default the equilibrium, against the best reply to the rules seen so far.
+    """Play a mix against an attacker who knows the table, and answers the rules that it has seen so far.
 
-    The attacker knows the table, and draws its first attack from the prior. Losses are averaged over `runs`.
+    Args:
+        payoff: A table with a row for each attack and a column for each rule. Lower is better for the server.
+        p: The server's mix: a probability for each rule. By default it is the equilibrium.
+        prior: The chances of the attacker's first attack. They are uniform by default.
+        rounds: How many rounds to play.
+        runs: How many plays the losses are averaged over.
+        seed: The seed of the server's draws.
+
+    Returns:
+        The server's `losses` by the number of rounds seen, and the `white_box` value that they tend to.
+        `rounds_to(share)` says when the attacker has this share of all that it can gain.
+
+    Examples:
+        >>> from byzgame.gametheory import fictitious_play
+        >>> fictitious_play([[1, 3], [4, 2]], [1, 0], rounds=2).losses
+        array([2.5, 4. , 4. ])
     """
     table = as_payoff(payoff)
     check_count("rounds", rounds, 1, MAX_ROUNDS)

@@ -27,10 +27,23 @@ class Robustness:
 
 
 def theorem1(inner_products: ArrayLike, p: ArrayLike) -> Robustness:
-    """Test the mix `p` on the inner products ⟨Q, μ⟩ of each rule's output with the honest mean.
+    """Test whether a mix's output still points along the honest mean, by the black-box paper's Theorem 1.
 
-    Rules lie along the last axis. Leading axes, such as rounds and attacks, carry over to the result.
-    An output that is not finite counts as broken without bound.
+    Args:
+        inner_products: ⟨Q, μ⟩ for each rule's output Q and the honest mean μ. Rules lie along the last axis,
+            and leading axes, such as rounds and attacks, carry over to the result. One that is not finite
+            counts as broken without bound.
+        p: The server's mix: a probability for each rule.
+
+    Returns:
+        Which rules are `broken`, the `mass` on the others, and whether that is `sufficient` because it
+        exceeds the `threshold`. `robust` is the exact condition, that the `expected` product is positive.
+
+    Examples:
+        >>> from byzgame.gametheory import theorem1
+        >>> found = theorem1([-1, 3], [0.5, 0.5])
+        >>> found.threshold, found.sufficient
+        (0.25, True)
     """
     products = as_inner_products(inner_products)
     mix = as_distribution(p, products.shape[-1], "the mix")

@@ -48,8 +48,23 @@ def plan_sampling(
 ) -> SamplingPlan:
     """Choose f, and give the chance that some round holds more attackers than a rule can bear.
 
-    `tolerated` maps each rule to the most attackers it bears. The default is the most that the
-    preconditions of the classic rules admit among `sampled` clients.
+    Args:
+        clients: How many clients there are.
+        byzantine: How many of them attack.
+        sampled: How many take part in a round.
+        rounds: The rounds of training.
+        level: The share of rounds that f must cover.
+        tolerated: The most attackers that each rule bears, by its name. By default it is what the classic
+            rules admit.
+
+    Returns:
+        The `f` to declare, the `risk` of more attackers than that, and the same risk for each of the `rules`.
+        A risk has the count `tolerated`, and the chances `per_round` and in `some_round`.
+
+    Examples:
+        >>> from byzgame.gametheory import plan_sampling
+        >>> plan_sampling(clients=200, byzantine=20, sampled=40, rounds=500).f
+        7
     """
     check_count("rounds", rounds, 1)
     f = attacker_quantile(clients, byzantine, sampled, level)

@@ -22,7 +22,17 @@ _BLOCK_CELLS = 32_768  # A pivot updates this many cells at a time, so that its 
 
 
 class SolverError(RuntimeError):
-    """No answer passed its check. An unchecked answer is never returned."""
+    """No answer passed its check. An unchecked answer is never returned.
+
+    Examples:
+        >>> from byzgame.gametheory import SolverError, solve
+        >>> try:
+        ...     value = solve([[1, 3], [4, 2]]).value
+        ... except SolverError:
+        ...     value = None
+        >>> value
+        2.5
+    """
 
 
 def in_decimals(table: Array) -> Numbers:

@@ -29,7 +29,20 @@ class DiagonalViolation:
 
 
 def dominated(payoff: ArrayLike) -> Dominance:
-    """The strategies that another single one matches everywhere and beats somewhere."""
+    """The strategies that another single one matches everywhere and beats somewhere.
+
+    Args:
+        payoff: A table with a row for each attack and a column for each rule. Lower is better for the server.
+
+    Returns:
+        Two dictionaries, `rules` and `attacks`, from the position of each dominated strategy to that of one
+        which dominates it.
+
+    Examples:
+        >>> from byzgame.gametheory import dominated
+        >>> dominated([[1, 3, 5], [4, 2, 4]]).rules
+        {2: 0}
+    """
     table = as_payoff(payoff)
     return Dominance(rules=_dominated_rows(-table.T), attacks=_dominated_rows(table))
 
@@ -39,7 +52,18 @@ def diagonal_violations(
 ) -> list[DiagonalViolation]:
     """Where the black-box paper's assumption fails that a rule's own tuned attack tops its column.
 
-    `tuned` maps a rule's position to those of the attacks tuned to it. By default attack j targets rule j.
+    Args:
+        payoff: A table with a row for each attack and a column for each rule. Lower is better for the server.
+        tuned: From a rule's position to those of the attacks tuned to it. By default attack j targets rule j.
+
+    Returns:
+        An entry for each such `rule`: the worst `attack` and its `payoff`, and the best `tuned_attack` and
+        its `tuned_payoff`.
+
+    Examples:
+        >>> from byzgame.gametheory import diagonal_violations
+        >>> [(each.rule, each.attack) for each in diagonal_violations([[5, 3], [4, 2]])]
+        [(1, 0)]
     """
     table = as_payoff(payoff)
     attacks, rules = table.shape

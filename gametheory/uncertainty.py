@@ -53,7 +53,24 @@ class Comparison:
 def bootstrap(
     samples: ArrayLike, *, resamples: int = 1000, level: float = 0.95, seed: int = 0
 ) -> Uncertainty:
-    """Solve the game again on resampled seeds. `samples` has the shape seeds × attacks × rules."""
+    """Solve the game again on resampled seeds.
+
+    Args:
+        samples: Payoffs in the shape seeds × attacks × rules.
+        resamples: How often to resample the seeds.
+        level: The confidence of the interval.
+        seed: The seed of the resampling.
+
+    Returns:
+        The `value` with its `interval` and the resampled `values`, each rule's chance of `inclusion` in the
+        mix, a `cautious_defense` with its `cautious_value`, and which pairs of rules are `indistinguishable`.
+
+    Examples:
+        >>> from byzgame.gametheory import bootstrap
+        >>> samples = [[[1, 3], [2, 5]], [[1, 4], [2, 5]], [[1, 3], [2, 5]]]
+        >>> bootstrap(samples).inclusion
+        array([1., 0.])
+    """
     tables = _as_samples(samples)
     draws = _Resamples(len(tables), resamples, level, seed)
     finite = finite_rules(tables.mean(axis=0))
@@ -100,7 +117,26 @@ def compare_defenses(
     level: float = 0.95,
     seed: int = 0,
 ) -> Comparison:
-    """Compare the worst cases of two mixes on paired seeds."""
+    """Compare the worst cases of two mixes on paired seeds.
+
+    Args:
+        samples: Payoffs in the shape seeds × attacks × rules.
+        first: One mix: a probability for each rule.
+        second: The other.
+        resamples: How often to resample the seeds.
+        level: The confidence of the interval.
+        seed: The seed of the resampling.
+
+    Returns:
+        The `difference`, which is negative if it favours the first, its `interval`, and whether the two are
+        `distinguishable`.
+
+    Examples:
+        >>> from byzgame.gametheory import compare_defenses
+        >>> samples = [[[1, 3], [2, 5]], [[1, 4], [2, 5]], [[1, 3], [2, 5]]]
+        >>> round(compare_defenses(samples, [1, 0], [0, 1]).difference, 3)
+        -3.0
+    """
     tables = _as_samples(samples)
     draws = _Resamples(len(tables), resamples, level, seed)
     mixes = [as_distribution(mix, tables.shape[2], "each mix") for mix in (first, second)]

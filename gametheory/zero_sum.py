@@ -22,10 +22,21 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, eq=False)
 class Equilibrium:
-    """Optimal mixes for both sides, each the one of greatest entropy.
+    """What `solve` returns: optimal mixes for both sides, each the one of greatest entropy.
 
-    `gap` is the attacker's best payoff against `defense` less the server's best against `attack`, which
-    bounds the error of `value`. `unique` says whether `defense` is the only optimal mix.
+    Attributes:
+        defense: A probability for each rule.
+        attack: A probability for each attack.
+        value: The server's loss when both play these mixes.
+        gap: The attacker's best payoff against `defense` less the server's best against `attack`, which
+            bounds the error of `value`.
+        unique: Whether `defense` is the only optimal mix.
+
+    Examples:
+        >>> from byzgame.gametheory import solve
+        >>> game = solve([[1, 1, 2]])
+        >>> game.defense, game.unique
+        (array([0.5, 0.5, 0. ]), False)
     """
 
     defense: Array
@@ -48,9 +59,21 @@ class Equilibrium:
 
 
 def solve(payoff: ArrayLike) -> Equilibrium:
-    """Solve a table with a row per attack and a column per rule, where lower is better for the server.
+    """Find the mixes of rules and of attacks from which neither side gains by moving.
 
     A rule with an infinite entry gets no mass. An answer that fails its check raises `SolverError`.
+
+    Args:
+        payoff: A table with a row for each attack and a column for each rule. Lower is better for the server.
+
+    Returns:
+        Both sides' mixes, and the value of the game.
+
+    Examples:
+        >>> from byzgame.gametheory import solve
+        >>> game = solve([[1, 3], [4, 2]])
+        >>> game.defense, game.value
+        (array([0.25, 0.75]), 2.5)
     """
     return _in_enough_precision(as_payoff(payoff).copy(), _Optimum.equilibrium)
 

@@ -28,25 +28,34 @@ def aggregate(
     parameters: Any = None,
     shapes: Sequence[Sequence[int]] | None = None,
 ) -> Any:
-    """Combine n × d `updates` into one d-vector of the same kind (NumPy or torch), dtype and device.
+    """Combine one round's updates into one. A rule that remembers earlier rounds needs a `Server`.
 
-    The rule is told that up to `f` updates may be Byzantine: by default the most that it admits, and under
-    half of them. Rows with NaN or infinity are dropped, and f falls by as many.
+    Args:
+        rule: A name such as `"nnm(trmean)"`, or a function.
+        updates: An n × d array or tensor. Rows with NaN or infinity are dropped, and f falls by as many. Each
+            update may be a state dict or a list of layers, and so are then the result, `root` and each class
+            root. The rule sees all their floating-point arrays as one update, and integer and Boolean arrays
+            get their lower median.
+        f: How many updates may be Byzantine. By default it is the most that the rule admits, and under half.
+        seed: The seed of a random rule. Without one it draws from the operating system, as a deployed server
+            should.
+        root: The server's own update from clean data, for the rules that need one.
+        root_loss: A function from an update to the loss on that data after the model steps by it, for `zeno`.
+        sizes: The clients' sample counts, for `fedavg`.
+        class_roots: The server's update on each class of that data alone, a row each. `root` is then their
+            mean unless it is given.
+        parameters: The global model, for the rules that compare the clients' models, which are `parameters`
+            less each update. Without it they take the model as zero.
+        shapes: The shapes of the tensors that lie end to end in a row, for `lasa`. State dicts bring their
+            own.
 
-    `root` is the server's own update from clean data, for the rules that need one.
-    `root_loss(update)` is the loss on that data after the model steps by `update`, for `zeno`. `class_roots`
-    has a row for each class of that data: the server's update on that class alone. `root` is then their mean
-    unless it is given. `sizes` holds the clients' sample counts, for `fedavg`. With no `seed`, a random rule
-    draws from the operating system, as a deployed server should. A rule that remembers earlier rounds needs
-    a `Server`.
+    Returns:
+        One update, in the library and dtype of the input and on its device.
 
-    `parameters` is the global model, for the rules that compare the clients' models, which are `parameters`
-    less each update. Without it they take the model as zero. `shapes` lists the shapes of the tensors that
-    lie end to end in a row, for `lasa`. State dicts bring their own.
-
-    Each update may be a state dict or a list of layers, and so are then the result, `root` and each class
-    root. The rule sees all floating-point arrays as one update. Integer and Boolean arrays get their lower
-    median.
+    Examples:
+        >>> from byzgame.simulate import aggregate
+        >>> aggregate("trmean", [[1.0], [2], [3], [4], [1000]], f=1)
+        array([3.])
     """
     known = {"root": root, "root_loss": root_loss, "class_roots": class_roots}
     return Server(rule, f=f, seed=seed).aggregate(
@@ -67,9 +76,27 @@ def craft(
     parameters: Any = None,
     shapes: Sequence[Sequence[int]] | None = None,
 ) -> Any:
-    """The h × d updates that attackers send after seeing the m × d `honest` ones, as the same kind of array.
+    """Forge the updates that attackers send in one round.
 
-    A tuned attack assumes that its rule is told `f` (h unless given), and knows the root data given here.
+    Args:
+        attack: A name such as `"she(median)"`, or a function.
+        honest: The m × d honest updates that the attackers see, in any form that `aggregate` takes.
+        h: How many attackers there are.
+        f: What a tuned attack assumes that its rule is told. It is h by default.
+        seed: The seed of a random attack.
+        root: As for `aggregate`. A tuned attack knows this and the next four.
+        root_loss: As for `aggregate`.
+        class_roots: As for `aggregate`.
+        parameters: As for `aggregate`.
+        shapes: As for `aggregate`.
+
+    Returns:
+        The attackers' h × d updates, as the same kind of array.
+
+    Examples:
+        >>> from byzgame.simulate import craft
+        >>> craft("ipm(epsilon=2)", [[1.0, 0], [3, 2]], h=1)
+        array([[-4., -2.]])
     """
     if holds_state_dicts(honest):
         given = StateDicts(honest, "honest")

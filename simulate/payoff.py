@@ -52,10 +52,19 @@ N = TypeVar("N", bound=Named)
 
 @dataclass(frozen=True, eq=False)
 class Payoff:
-    """Tables with a row for each attack and a column for each rule, as they were listed.
+    """What `estimate_payoff` returns: tables with a row for each attack and a column for each rule.
 
-    `alpha` is ‖Q − μ‖²/v and `inner_product` is ⟨Q, μ⟩, each averaged over the rounds and over a mix's draw.
-    `unbounded` marks the cells that only the cap on an attack's length kept finite.
+    Attributes:
+        alpha (pd.DataFrame): ‖Q − μ‖²/v, averaged over the rounds and over a mix's draw.
+        inner_product (pd.DataFrame): ⟨Q, μ⟩, averaged alike.
+        unbounded (pd.DataFrame): The cells that only the cap on an attack's length kept finite.
+
+    Examples:
+        >>> from byzgame.simulate import estimate_payoff
+        >>> rounds = [[[1.0], [2], [4]]]
+        >>> payoff = estimate_payoff(rounds, rules=["mean", "median"], attacks=["she(mean)"], h=1)
+        >>> payoff.unbounded.to_numpy()
+        array([[ True, False]])
     """
 
     _attacks: list[str]
@@ -103,11 +112,27 @@ def estimate_payoff(
     f: int | None = None,
     seed: int | None = 0,
 ) -> Payoff:
-    """Play every attack against every rule on each m × d round of honest updates, joined by h attackers.
+    """Play every attack against every rule on rounds of honest updates.
 
-    Rounds are read one at a time. Rules are told `f`, which is h unless given. With no `attacks`, the default
-    suite is played, less the attacks that need training data. No attack can plan ahead without a model, so
-    a warning says that the result is no worst case.
+    No attack can plan ahead without a model, so a warning says that the result is no worst case.
+
+    Args:
+        rounds: The m × d honest updates of each round. They are read one at a time.
+        rules: Names or functions.
+        attacks: Names or functions. By default it is the usual suite, less the attacks that need training
+            data.
+        h: How many attackers join each round.
+        f: How many attackers the rules are told to expect. It is h by default.
+        seed: The seed of random rules and attacks.
+
+    Returns:
+        The tables of payoffs.
+
+    Examples:
+        >>> from byzgame.simulate import estimate_payoff
+        >>> payoff = estimate_payoff([[[1.0], [2], [3]]], rules=["mean"], attacks=["ipm(epsilon=1)"], h=1)
+        >>> payoff.alpha.round(2).to_dict()
+        {'mean': {'ipm(epsilon=1)': 1.5}}
     """
     payoff = measure_payoff(rounds, rules=rules, attacks=attacks, h=h, f=f, seed=seed, batched=True)
     warnings.warn(_NO_WORST_CASE, stacklevel=2)

@@ -26,7 +26,19 @@ _SNAPSHOTS: dict[type[Named], Snapshot] = {}
 
 
 def load_plugins(*paths: str | os.PathLike[str]) -> None:
-    """Run these Python files, and make each public function in them a rule or an attack of its own name."""
+    """Run these Python files, and make each public function in them a rule or an attack of its own name.
+
+    Args:
+        *paths: The files. Each is code, so name only those that you trust.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> from byzgame.simulate import aggregate, load_plugins
+        >>> _ = Path("mine.py").write_text("def last(updates): return updates[-1]")
+        >>> load_plugins("mine.py")
+        >>> aggregate("last", [[1.0], [5]])
+        array([5.])
+    """
     homes: dict[str, Plugin] = {}
     plugins = [Plugin.read(Path(path).expanduser()) for path in paths]
     for plugin in plugins:

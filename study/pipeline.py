@@ -39,13 +39,31 @@ def run_study(
 ) -> Run:
     """Run a study into the folder `out`, computing only the cells that it does not hold yet.
 
-    `study` is a study file, a dictionary of the same shape, or None for the built-in demo. `model` (a torch
-    module, or a function that returns one) and `data` (tensors, a DataFrame or a data set) stand in for the
-    study's own. Cells run on `workers` local cores or GPUs (by default all), or on the Dask cluster whose
-    `scheduler` has this address.
-    `train=False` stops after the game. `exhaustive` trains every defence against every attack, in place of
-    the race. With a `strategy` file, only that strategy is trained.
-    `report=False` stores the results and draws nothing. A failed cell is listed in the result's `failures`.
+    Args:
+        study: A study file, a dictionary of the same shape, or None for the built-in demo. A dictionary may
+            hold functions as rules, attacks, a metric, a loss or a client.
+        out: The run folder.
+        model: A torch module, or a function that returns one, in place of the study's model.
+        data: Tensors, a DataFrame or a data set, in place of the study's data.
+        workers: How many local cores or GPUs to use. By default all.
+        scheduler: The address of a Dask scheduler, whose cluster then does the work.
+        device: `"auto"`, `"cpu"`, `"cuda"` or one card, such as `"cuda:1"`.
+        train: False stops after the game.
+        exhaustive: True trains every defence against every attack, in place of the race.
+        strategy: A `strategy.json`. Only that strategy is then trained.
+        report: False stores the results and draws nothing.
+        progress: Whether to print progress.
+
+    Returns:
+        The results, which a notebook draws as the verdict and the first figure. A cell that failed is listed
+        in their `failures`.
+
+    Examples:
+        >>> from byzgame.study import run_study
+        >>> study = {"seeds": 1, "rules": ["median"], "attacks": ["ipm"], "training": {"rounds": 2}}
+        >>> study |= {"payoff": {"rounds": 1}, "feedback": {"attacks": ["ipm"], "mixes": []}}
+        >>> run_study(study, out="runs/small", workers=1, report=False).summary["recommended"]
+        'median'
     """
     prepared = prepare(study, out, train, strategy, model, data, OwnFunctions.of_caller())
     display = Progress(progress)

@@ -22,7 +22,22 @@ if TYPE_CHECKING:
 
 
 def load_run(folder: str | os.PathLike[str]) -> Run:
-    """The results in a run folder, as tidy DataFrames."""
+    """Open a finished run folder.
+
+    Args:
+        folder: A folder that this release or an earlier one made.
+
+    Returns:
+        The results, as `run_study` returns them.
+
+    Examples:
+        >>> from byzgame.study import load_run, run_study
+        >>> study = {"seeds": 1, "rules": ["median"], "attacks": ["ipm"], "training": {"rounds": 2}}
+        >>> study |= {"payoff": {"rounds": 1}, "feedback": {"attacks": ["ipm"], "mixes": []}}
+        >>> _ = run_study(study, out="runs/small", workers=1, report=False)
+        >>> load_run("runs/small").alpha().columns.tolist()
+        ['median']
+    """
     run, stored_format = read_run(Path(folder))
     if stored_format == 1:
         run = from_format_1(run)
@@ -38,10 +53,27 @@ def load_model(
     seed: int | None = None,
     point: int = 0,
 ) -> "SavedModel":
-    """Load the final weights of one of a study's runs into `module`, which a built-in model does without.
+    """Load the final weights of one of a study's runs.
 
-    By default it is the recommended defence with no attack, on the first seed that has such a model. The
-    baseline's `rule` is "fedavg". The result wraps the module in the study's scaling of inputs and targets.
+    Args:
+        folder: The run folder.
+        module: Your own model, to load them into. A built-in model does without.
+        rule: The defence. By default it is the recommended one, and the baseline is "fedavg".
+        attack: The attack that it was trained under.
+        seed: By default the first seed that has such a model.
+        point: The point of a sweep.
+
+    Returns:
+        A torch module that wraps the model in the study's scaling of inputs and targets.
+
+    Examples:
+        >>> import torch
+        >>> from byzgame.study import load_model, run_study
+        >>> study = {"seeds": 1, "rules": ["median"], "attacks": ["ipm"], "training": {"rounds": 2}}
+        >>> study |= {"payoff": {"rounds": 1}, "feedback": {"attacks": ["ipm"], "mixes": []}}
+        >>> _ = run_study(study, out="runs/small", workers=1, report=False)
+        >>> load_model("runs/small", rule="fedavg")(torch.zeros(3, 1, 8, 8)).shape
+        torch.Size([3, 10])
     """
     from ..simulate.models.saved import read_model  # Opening a run needs no torch.
 

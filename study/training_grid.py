@@ -62,7 +62,7 @@ def train(
 
     Returns:
         A DataFrame with the columns `rule`, `attack`, `seed`, `round` and `score`. The score is the study's
-            metric on test data, which by default is accuracy from 0 to 1.
+        metric on test data, which by default is accuracy from 0 to 1.
 
     Examples:
         >>> from byzgame.study import train

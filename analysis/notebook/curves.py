@@ -54,7 +54,7 @@ class Curves(pd.DataFrame):
 
         Returns:
             Text cells of mean ± standard deviation over the seeds, with a row for each rule and a column for
-                each attack. The first row is FedAvg with no attack, and the last column the worst case.
+            each attack. The first row is FedAvg with no attack, and the last column the worst case.
         """
         return self._printed().set_index("rule").map(str)
 

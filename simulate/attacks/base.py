@@ -60,7 +60,14 @@ def chosen(
 
 
 class Attack(Named, kind="attack"):
-    """A way for h colluding clients to choose their updates. It is frozen, and `str(attack)` parses back."""
+    """A way for h colluding clients to choose their updates. It is frozen, and `str(attack)` parses back.
+
+    Examples:
+        >>> from byzgame.simulate import parse_attack
+        >>> attack = parse_attack("she(median)")
+        >>> parse_attack(str(attack)) == attack
+        True
+    """
 
     # Whether it asks the model's view to foresee later rounds.
     PLANS_AHEAD: ClassVar[bool] = False

@@ -120,6 +120,12 @@ class Rule(Named, kind="rule"):
     """A way to turn a round's updates into one. Rules are frozen, and `str(rule)` parses back.
 
     A rule declares only what holds for itself. The properties below add what holds for the rules inside it.
+
+    Examples:
+        >>> from byzgame.simulate import parse_rule
+        >>> rule = parse_rule("nnm(trmean)")
+        >>> parse_rule(str(rule)) == rule
+        True
     """
 
     SERVER_INPUTS: ClassVar[tuple[ServerInput, ...]] = ()
