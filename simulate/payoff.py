@@ -22,6 +22,7 @@ from .core.arrays import as_count, as_rows
 from .core.names import Named
 from .core.state_dicts import StateDicts, holds_state_dicts
 from .core.streams import Stream
+from .engine.aiming import forged_through_channel
 from .engine.trajectory import MeasuredRound
 from .geometry.poisoned import candidates_at_once
 from .geometry.updates import Updates
@@ -248,7 +249,7 @@ def _forged_rounds(
     """Batches of attacked rounds, with the places of their attacks. Fills `capped` and renews `memories`."""
     copies: dict[int, Tensor] = {}
     for place, attack in enumerate(attacks):
-        forgery = attack.forge(scene, memories[place])
+        forgery = forged_through_channel(attack, scene, memories[place])
         memories[place], capped[place] = forgery.memory, forgery.capped
         if forgery.weights is None or scene.round.channel:
             yield [place], forgery.received(scene, "server")

@@ -153,10 +153,11 @@ class Server:
         """The rule at work on a round, with its memory. It changes nothing until it is `kept`."""
         return ServerStep(self.rule, updates, replace(context, memories=self.state.rule))
 
-    def kept(self, step: ServerStep) -> Tensor:
-        """The step's aggregate, once the server has taken note of the round."""
-        self.state = ServerState(self.state.round + 1, step.aggregate, step.memories, self.state.optimizer)
-        return step.aggregate
+    def kept(self, step: ServerStep, noise: Tensor | None = None) -> Tensor:
+        """The step's aggregate with any noise for privacy, once the server has taken note of the round."""
+        aggregate = step.aggregate if noise is None else step.aggregate + noise
+        self.state = ServerState(self.state.round + 1, aggregate, step.memories, self.state.optimizer)
+        return aggregate
 
     def tried(self, model: Tensor, aggregates: Tensor, rate: Real) -> Tensor:
         """The model as `moved` would leave it, for one aggregate or a row of them."""

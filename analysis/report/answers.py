@@ -8,6 +8,7 @@ from ..results.run import Outcome
 from ..results.wording import count, listing, percent
 from . import backdoor, doubts, root_knowledge
 from .explanations import SERVER_FUNCTIONS, is_built_in, methods_in
+from .privacy.claims import privacy_sentences
 
 # A smaller share of a mix is left out of its description. strategy.json has it.
 SLIVER = 0.005
@@ -39,6 +40,7 @@ def four_answers(outcome: Outcome, defense: Defense) -> dict[str, tuple[list[str
         attacks.append(rates.worst["attack"].iloc[0])
     advice = " ".join([*_advice(outcome), *backdoor.advice(outcome)])
     suggested = [RECOMMENDED_RULE, "ls_root"] if RECOMMENDED_RULE in advice else []
+    private = privacy_sentences(outcome.point)
     return {
         "What should we deploy?": (
             [" ".join([_decision(outcome, defense), *_makeup(defense)]), *filter(None, [advice])],
@@ -49,6 +51,7 @@ def four_answers(outcome: Outcome, defense: Defense) -> dict[str, tuple[list[str
             [attack for attack in attacks if attack != NO_ATTACK],
         ),
         "What was assumed about the attacker?": ([" ".join(_assumed(outcome, defense))], []),
+        **({"How private is it?": ([" ".join(private)], [])} if private else {}),
         "What was not tested?": ([" ".join(_untested(outcome, defense))], ["lookahead"]),
     }
 
@@ -61,6 +64,7 @@ def in_one_passage(outcome: Outcome, defense: Defense) -> list[str]:
         *_makeup(defense),
         *choice(outcome),
         *_assumed(outcome, defense),
+        *privacy_sentences(outcome.point),
         _untested(outcome, defense)[0],
         *_advice(outcome),
         *backdoor.advice(outcome),
@@ -171,7 +175,7 @@ def _untested(outcome: Outcome, defense: Defense) -> list[str]:
         found.append("More attackers were not tried (see `feedback.breaking_point`).")
     if not outcome.success:
         found.append("Backdoors were not tested (see `[backdoor]`).")
-    return [*found, "Nor were privacy, other data or other models."]
+    return [*found, f"Nor were {'' if outcome.point.privacy else 'privacy, '}other data or other models."]
 
 
 def choice(outcome: Outcome) -> list[str]:

@@ -22,6 +22,7 @@ from . import agreement, answers, backdoor, findings, publication
 from .explanations import Newcomers
 from .export import table_files, to_csv
 from .page import page_files
+from .privacy.client_mod import client_lines
 
 
 def report_files(run: Run) -> Iterator[dict[str, bytes]]:
@@ -71,6 +72,7 @@ def _point_files(outcome: Outcome) -> dict[str, bytes]:
         outcome=outcome,
         findings=findings,
         answers=answers,
+        client_lines=client_lines(outcome.point, outcome.learning_rate) if outcome.recommended else "",
         explain=Newcomers(),
         agreement=agreement,
         backdoor=backdoor,

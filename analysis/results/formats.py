@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 SUMMARY_FORMAT = 1
 # From this format on, a rule that leaves out its radius or penalty has one without units.
-STRATEGY_FORMAT = 3
+UNITLESS_STRATEGY_FORMAT = 3
+STRATEGY_FORMAT = 4
 
 # Each of these rules with its arguments in order, and the former defaults of those that changed.
 _FORMER: dict[str, dict[str, float | None]] = {
@@ -45,13 +46,16 @@ def former_name(name: str) -> str:
     return name if after == before else after
 
 
-def strategy_format(rules: Iterable[str], has_server: bool = False) -> int:
+def strategy_format(rules: Iterable[str], has_server: bool = False, has_privacy: bool = False) -> int:
     """The oldest format that says the same, so that an older release refuses only what it would misread.
 
-    A reader of format 1 would deploy a strategy without its server optimiser.
+    A reader of format 1 would deploy a strategy without its server optimiser, and one of format 3 without
+    its privacy.
     """
-    if any(former_name(rule) != rule for rule in rules):
+    if has_privacy:
         return STRATEGY_FORMAT
+    if any(former_name(rule) != rule for rule in rules):
+        return UNITLESS_STRATEGY_FORMAT
     return 2 if has_server else 1
 
 

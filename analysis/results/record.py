@@ -195,6 +195,31 @@ class BackdoorRecord:
 
 
 @dataclass(frozen=True)
+class PrivacyRecord:
+    """A study's [privacy], with the `noise` that was added and the `epsilon` that one whole run spends.
+
+    The clip is a distance between weights if it is `of_moves`, and otherwise the length of a gradient.
+    """
+
+    clip: float | None
+    noise: float | None
+    epsilon: float | None
+    delta: float
+    where: Literal["client", "server"]
+    secure_sum: int
+    of_moves: bool
+
+    @property
+    def noise_on_server(self) -> bool:
+        return bool(self.noise) and self.where == "server"
+
+    def deployed(self, learning_rate: float) -> dict[str, Any]:
+        """For strategy.json. A client's weights move by `update_scale` times the update that is clipped."""
+        terms = {key: value for key, value in vars(self).items() if value is not None and key != "of_moves"}
+        return terms | {"update_scale": 1.0 if self.of_moves else learning_rate}
+
+
+@dataclass(frozen=True)
 class Point:
     """One setting of a study, with every default filled in. A study without a sweep has one.
 
@@ -242,6 +267,7 @@ class Point:
     not_admitted: dict[str, str] = field(default_factory=dict)
     stresses: list[Stress] = field(default_factory=list)
     stopped_after: dict[str, int] = field(default_factory=dict)
+    privacy: PrivacyRecord | None = None
 
     def seeds_of(self, attack: str, seeds: list[int]) -> list[int]:
         """Those of these seeds on which the attack is to be trained."""

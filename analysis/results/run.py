@@ -186,7 +186,7 @@ class Outcome:
         else:
             return None
         strategy = {
-            "format": strategy_format(defense, bool(self.point.server)),
+            "format": strategy_format(defense, bool(self.point.server), bool(self.point.privacy)),
             "defense": defense,
             "f": self.point.setting["f"],
             "basis": basis,
@@ -198,12 +198,18 @@ class Outcome:
             strategy["learning_rate"] = self.learning_rate
         if self.point.server:
             strategy["server"] = self.point.server
+        if self.point.privacy:
+            strategy["privacy"] = self.point.privacy.deployed(self.learning_rate)
         return strategy | {"alpha_equilibrium": self.game.support if self.game else None}
 
     @property
     def summary(self) -> dict[str, Any]:
         summary: dict[str, Any] = {"verdict": self.point.verdict, "warnings": warnings(self)}
         summary |= {"recommended": None, "worst_impact": None, "worst_success": None}
+        privacy = self.point.privacy
+        summary |= {"epsilon": privacy and privacy.epsilon}
+        if privacy and privacy.epsilon is not None:
+            summary |= {"delta": privacy.delta, "noise": privacy.noise}
         summary |= {
             "metric": self.point.yardstick.name,
             "higher_is_better": self.point.yardstick.higher_is_better,

@@ -34,6 +34,11 @@ class Matchup:
     def root_groups(self) -> list[str]:
         return root_groups(self.federation.setting, [self.rule], [self.attack])
 
+    @cached_property
+    def aggregate_sigma(self) -> float:
+        setting = self.federation.setting
+        return setting.channel.aggregate_sigma(self.rule, setting.n, setting.f)
+
     def first_state(self) -> State:
         federation, model = self.federation, self.federation.network.initial
         nothing = model.new_zeros((), dtype=torch.int64)

@@ -14,13 +14,14 @@ from ..attacks.base import Forgery
 from ..attacks.blind import if_awake
 from ..attacks.scene import Round, Scene
 from ..core.fixed import Whole, either, may_hold, settled, shapes_are_fixed, when
-from ..core.streams import Stream
+from ..core.streams import Stream, normal_rows, row_form
 from ..geometry.poisoned import Seating
 from ..geometry.updates import Senders, Updates, finite, receive
 from ..models.closed_form import Views
 from ..rules.base import Memory, RoundLog, ServerModel
 from ..server import Server, ServerState
 from ..training.setting import Setting
+from .aiming import forged_through_channel
 from .clients import Clients, Cohort
 from .draws import Draws, Moment
 from .foresight import Foresight
@@ -91,14 +92,13 @@ def gathered(
         clients, state.kept, lambda step: server.tried(state.model, step, draws(_rate))
     )
     seating = _seating(setting, shape, draws)
-    honest, own = _divided(rows, seating)
+    stream = draws.stream("round").child("server")
+    honest, own = _divided(setting.channel.sent(rows, seating.order, stream), seating)
     view = Foresight(clients, state.server.optimizer) if setting.byzantine else None
     round = Round(
-        honest=setting.channel.carried(
-            honest, seating.order[: len(honest)], setting.n, draws.stream("round").child("server")
-        ),
+        honest=setting.channel.carried(honest, seating.order[: len(honest)], setting.n, stream),
         own=own,
-        poisoned={poisoning: own} if poisoning else {},
+        poisoned={poisoning: _divided(rows, seating)[1]} if poisoning else {},
         number=number,
         previous=state.server.previous if may_hold(number > 0) else None,
         channel=setting.channel,
@@ -133,7 +133,7 @@ def _exchanged(
         pooled = round.channel.arrivals(scene.n) < scene.n
         log = RoundLog(None if pooled else lambda: updates.clients, {})
         step = server.step(updates, replace(scene.context("server"), log=log))
-        model = server.moved(model, server.kept(step), draws(_rate))
+        model = server.moved(model, server.kept(step, _noise(matchup, scene, model)), draws(_rate))
         # Measuring the shares also tries the rules of a mix that were not drawn.
         logged |= log.numbers
         shares = shares.index_add(0, updates.clients, step.shares) if matchup.measures_shares else shares
@@ -160,8 +160,16 @@ def _attack(matchup: Matchup, draws: Draws) -> Attack:
 
 
 def _forged(attack: Attack, scene: Scene, memory: Memory) -> Forgery:
-    forgery = if_awake(scene.attackers > 0, lambda: attack.forge(scene, memory), scene, memory)
+    forgery = if_awake(
+        scene.attackers > 0, lambda: forged_through_channel(attack, scene, memory), scene, memory
+    )
     return forgery if forgery.memory or not memory else replace(forgery, memory=memory)
+
+
+def _noise(matchup: Matchup, scene: Scene, model: Tensor) -> Tensor | None:
+    if not (sigma := matchup.aggregate_sigma):
+        return None
+    return sigma * scene.context("aggregate").stream.draw(normal_rows, model.device, 1, *row_form(model))[0]
 
 
 def _received(matchup: Matchup, scene: Scene, round: Round, forgery: Forgery) -> Updates:

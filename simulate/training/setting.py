@@ -223,7 +223,7 @@ class Setting:
         ):
             raise ValueError(f"{self.model} takes no integers. Store floats, or leave out data.standardize.")
         for rule in filter(None, [*rules, *(attack.target() for attack in attacks)]):
-            rule.check(self.channel.arrivals(self.n), self.f)
+            self.channel.check(rule, self.n, self.f)
             check_pivots(rule, self.n - self.h)
             if rule.uses_root_data and not self.root_samples:
                 raise ValueError(f"{rule} needs root data. Set root_samples above 0, or choose another rule.")

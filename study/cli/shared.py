@@ -9,7 +9,7 @@ import typer
 if TYPE_CHECKING:
     from ...analysis.results.run import Run
 
-BAD_INPUT, INCOMPLETE, INTERRUPTED = 2, 1, 130
+BAD_INPUT, INCOMPLETE, OTHER_VERDICT, INTERRUPTED = 2, 1, 3, 130
 RESUME = "Finished cells are kept, and the same command resumes."
 StudyFile = Annotated[Path | None, typer.Argument(help="A study file. Without one, the built-in demo.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The run folder: new, empty, or one to resume.")]
@@ -26,9 +26,11 @@ DryRun = Annotated[
 ]
 
 
-def carry_out(study: Path | None, dry_run: bool, **options: Any) -> None:
+def carry_out(study: Path | None, dry_run: bool, required: str | None = None, **options: Any) -> None:
     from ..papers.paper_file import is_paper_file
 
+    if required and (dry_run or (study and is_paper_file(study))):
+        raise ValueError("--require checks a verdict, and neither --dry-run nor a paper's file gives one")
     try:
         if study and is_paper_file(study):
             from ..papers.run import run_paper
@@ -51,6 +53,17 @@ def carry_out(study: Path | None, dry_run: bool, **options: Any) -> None:
     summarise(results, options["out"])
     if len(results.failures):
         raise typer.Exit(INCOMPLETE)
+    if required:
+        _require(results, required)
+
+
+def _require(results: "Run", verdict: str) -> None:
+    for point in results.record.points:
+        if point.verdict != verdict:
+            place = f" with {point.name}" if point.swept else ""
+            fail(f"the verdict{place} is {point.verdict}, and --require asks for {verdict}", OTHER_VERDICT)
+    if results.record.left_out:
+        fail(f"a setting of the sweep admits no rule, and --require asks for {verdict}", OTHER_VERDICT)
 
 
 def summarise(results: "Run", folder: Path) -> None:

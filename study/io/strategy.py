@@ -3,13 +3,14 @@
 import logging
 import math
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from ...analysis.results.formats import STRATEGY_FORMAT, former_name
+from ...analysis.results.formats import STRATEGY_FORMAT, UNITLESS_STRATEGY_FORMAT, former_name
 from ...simulate import parse_rule
 from ...simulate.core.names import suggestion
+from ...simulate.privacy.terms import Privacy
 from .files import blaming, parse_json, without_repeats
 
 # Probabilities typed to three decimals, such as thirds, miss 1 by this much at most.
@@ -34,6 +35,24 @@ class SavedServer(BaseModel):
     update_scale: Annotated[float, Field(gt=0)] = 1.0
 
 
+class SavedPrivacy(BaseModel):
+    """A study's [privacy]. Between weights, the clip is `update_scale` times as long."""
+
+    model_config = ConfigDict(strict=True, allow_inf_nan=False, extra="forbid")
+
+    clip: float | None = None
+    noise: Annotated[float, Field(ge=0)] | None = None
+    epsilon: Annotated[float, Field(ge=0)] | None = None
+    delta: float = Privacy.delta
+    where: Literal["client", "server"] = Privacy.where
+    secure_sum: int = Privacy.secure_sum
+    update_scale: Annotated[float, Field(gt=0)] = 1.0
+
+    def between_weights(self) -> Privacy:
+        terms = self.model_dump(exclude={"update_scale"})
+        return Privacy(**terms | {"clip": self.clip and self.clip * self.update_scale})
+
+
 class _Stored(BaseModel):
     model_config = ConfigDict(strict=True, allow_inf_nan=False)
 
@@ -41,12 +60,14 @@ class _Stored(BaseModel):
     defense: dict[str, Annotated[float, Field(ge=0, le=100)]]
     f: Annotated[int, Field(ge=0)] | None = None
     server: SavedServer | None = None
+    privacy: SavedPrivacy | None = None
 
 
 class Strategy(NamedTuple):
     mix: dict[str, float]
     f: int | None
     server: SavedServer | None = None
+    privacy: SavedPrivacy | None = None
 
 
 def read_strategy(path: Path) -> Strategy:
@@ -64,6 +85,8 @@ def read_strategy(path: Path) -> Strategy:
             f'One looks like {{"format": {STRATEGY_FORMAT}, "defense": {{"median": 0.4, "krum": 0.6}}}}.'
         ) from None
     for key in content.keys() - {*_Stored.model_fields, *_REMARKS}:
+        if key.strip().lower() == "privacy":
+            raise ValueError(f"{path} has the key {key!r}. Spell it 'privacy', or it cannot be deployed.")
         hint = suggestion(key.strip().lower(), _Stored.model_fields)
         _LOG.warning(f"Warning: {path} has the unknown key {key[:40]!r}, which is ignored. {hint}")
     if str(content.get("verdict")) in _NOT_RECOMMENDED:
@@ -76,15 +99,16 @@ def read_strategy(path: Path) -> Strategy:
     # A mix that already sums to 1 keeps its digits, and with them its name and its stored cells.
     scale = 1 if math.isclose(total, 1) else total
     masses = [(_meant(name, stored, path), mass / scale) for name, mass in stored.defense.items() if mass]
-    return Strategy(without_repeats(masses), stored.f, stored.server)
+    return Strategy(without_repeats(masses), stored.f, stored.server, stored.privacy)
 
 
 def _meant(name: str, stored: _Stored, path: Path) -> str:
-    rule = parse_rule(name if stored.format == STRATEGY_FORMAT else former_name(name))
-    if stored.format < STRATEGY_FORMAT and former_name(name) != name:
+    rule = parse_rule(former_name(name) if (old := stored.format < UNITLESS_STRATEGY_FORMAT) else name)
+    if old and former_name(name) != name:
         _LOG.warning(
             f"Warning: in {path}, which has format {stored.format}, {name} means {rule}. That suits updates "
-            f'of one size only. For defaults that follow their size, set "format": {STRATEGY_FORMAT}.'
+            f"of one size only. For defaults that follow their size, set "
+            f'"format": {UNITLESS_STRATEGY_FORMAT}.'
         )
     return str(rule)
 

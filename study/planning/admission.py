@@ -1,6 +1,7 @@
 """In a sweep, a rule sits out the points whose rounds it does not admit, with the attacks tuned to it."""
 
 from ...simulate import Rule, parse_attack, parse_rule
+from ...simulate.training.setting import Setting
 from .study_file import Study
 
 
@@ -8,23 +9,23 @@ class NoRuleAdmitted(ValueError):
     pass
 
 
-def objection(rule: Rule | None, n: int, f: int) -> str | None:
+def objection(rule: Rule | None, setting: Setting) -> str | None:
     try:
         if rule:
-            rule.check(n, f)
+            setting.channel.check(rule, setting.n, setting.f)
     except ValueError as error:
         return str(error)
     return None
 
 
-def within_admitted(study: Study, n: int, f: int) -> Study:
-    """The study without its mentions of rules that do not admit n updates and f attackers."""
+def within_admitted(study: Study, setting: Setting) -> Study:
+    """The study without its mentions of rules that do not admit the setting's rounds."""
 
     def rules(names: list[str] | None) -> list[str] | None:
-        return names and [name for name in names if not objection(parse_rule(name), n, f)]
+        return names and [name for name in names if not objection(parse_rule(name), setting)]
 
     def attacks(names: list[str]) -> list[str]:
-        return [each for each in names if "{" in each or not objection(parse_attack(each).target(), n, f)]
+        return [each for each in names if "{" in each or not objection(parse_attack(each).target(), setting)]
 
     feedback = study.feedback
     listed = attacks(feedback.attacks) if isinstance(feedback.attacks, list) else feedback.attacks

@@ -15,6 +15,7 @@ from ...analysis.results.record import (
     Column,
     Defense,
     Point,
+    PrivacyRecord,
 )
 from ...analysis.results.wording import assignments
 from ...analysis.results.yardstick import Yardstick
@@ -29,6 +30,7 @@ from ...simulate.rules.bounds import published_bound
 from ...simulate.training.setting import Setting, default_f
 from .admission import NoRuleAdmitted, objection, within_admitted
 from .own_functions import OwnFunctions
+from .privacy import with_privacy
 from .resources import NO_TARGET, Resources
 from .stamped_samples import backdoor_record
 from .study_file import FederationTable, PrecisionTable, Study
@@ -63,10 +65,14 @@ class PointPlan:
     yardstick: Yardstick = field(default_factory=Yardstick)
     rates: list[float] = field(default_factory=list)
     not_admitted: dict[str, str] = field(default_factory=dict)
+    privacy: PrivacyRecord | None = None
 
     @cached_property
     def _columns(self) -> list[Column]:
-        return describe_columns(self.rules, self.labels, self.attacks, self.setting.n, self.setting.f)
+        columns = describe_columns(self.rules, self.labels, self.attacks, self.setting.n, self.setting.f)
+        # The published bounds are for a rule that sees each update.
+        pooled = self.privacy and self.privacy.secure_sum > 1
+        return [replace(each, bound=None) for each in columns] if pooled else columns
 
     @cached_property
     def _backdoor(self) -> BackdoorRecord | None:
@@ -94,6 +100,7 @@ class PointPlan:
             server=self.setting.deployed_server(),
             backdoor=self._backdoor,
             not_admitted=self.not_admitted,
+            privacy=self.privacy,
         )
 
 
@@ -166,21 +173,21 @@ def _plan(
     )
     # Any of the rates may be impossible.
     setting = [replace(setting, learning_rate=rate) for rate in rates][len(rates) // 2]
+    setting, privacy = with_privacy(setting, study.privacy)
     labels = [text if "{" in text else str(rule) for text, rule in zip(templates or [], rules, strict=True)]
     not_admitted = {}
     if swept and not saved:
-        objections = {
-            label: objection(rule, setting.n, setting.f) for label, rule in zip(labels, rules, strict=True)
-        }
+        objections = {label: objection(rule, setting) for label, rule in zip(labels, rules, strict=True)}
         not_admitted = {label: reason for label, reason in objections.items() if reason}
         if not_admitted and len(not_admitted) == len(objections):
             raise NoRuleAdmitted(not_admitted[labels[0]])
-        study = within_admitted(study, setting.n, setting.f)
+        study = within_admitted(study, setting)
         rules = [rule for label, rule in zip(labels, rules, strict=True) if label not in not_admitted]
         labels = [label for label in labels if label not in not_admitted]
     if saved:
         rules = list(dict.fromkeys(saved.children())) if saved.name == "mix" else [saved]
-    rules = rules or [*default_rules(setting.n, setting.f), *_default_root_rules(setting, dataset)]
+    usual = [*default_rules(setting.n, setting.f), *_default_root_rules(setting, dataset)]
+    rules = rules or [rule for rule in usual if not objection(rule, setting)]
     if saved or not labels:
         labels = list(map(str, rules))
     attacks = distinct(map(parse_attack, study.attacks or default_attacks(rules)), "attacks")
@@ -199,6 +206,11 @@ def _plan(
         for mix in feedback.mixes or []:
             if mix in ("weighted", "learning") and not setting.root_samples:
                 raise ValueError(f"the {mix} mix needs root data. Set data.root_samples above 0.")
+            if mix in ("weighted", "learning") and privacy and privacy.noise_on_server:
+                raise ValueError(
+                    f"noise on the server gives no ε with the {mix} mix, whose draw follows the clients' "
+                    'updates. Leave it out of feedback.mixes, or set privacy.where = "client".'
+                )
     if setting.backdoor and feedback.listed and not any(map(planter_in, extra_attacks)):
         raise ValueError(
             "the study has a [backdoor], and feedback.attacks lists no attack that plants one. "
@@ -209,7 +221,7 @@ def _plan(
     plugins_behind(type(part) for each in (*rules, *attacks, *extra_attacks) for part in each.nested_parts())
     rates = rates if rates[1:] else []
     return PointPlan(
-        study, swept, dataset, setting, seeds, rules, labels, attacks, yardstick, rates, not_admitted
+        study, swept, dataset, setting, seeds, rules, labels, attacks, yardstick, rates, not_admitted, privacy
     )
 
 

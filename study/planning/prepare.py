@@ -105,6 +105,11 @@ def prepare(
     plans = make_plans(study, home, parse_rule(mix_name(strategy.mix)), model, data, functions)
     if strategy.server:
         _warn_of_another_server(strategy.server, plans)
+    if strategy.privacy and not any(plan.privacy for plan in plans):
+        logging.getLogger("byzgame").warning(
+            "The strategy was chosen with [privacy], and this study trains it with none. To test it as "
+            "Flower would deploy it, add that table."
+        )
     return PreparedStudy(command, study, plans, folder, strategy)
 
 

@@ -12,6 +12,7 @@ from ...simulate.core.arguments import MAX_COUNT
 from ...simulate.core.names import suggestion
 from ...simulate.data.backdoor import Backdoor
 from ...simulate.data.samples import SampleChoice
+from ...simulate.privacy.terms import Privacy
 from ...simulate.training.setting import Setting
 from .feedback import FeedbackTable, PayoffOptions, StudyTable
 
@@ -106,6 +107,15 @@ class TrainingTable(StudyTable):
     keep_models: bool = True
 
 
+class PrivacyTable(StudyTable):
+    clip: float | None = None
+    noise: Annotated[float, Field(ge=0)] | None = None
+    epsilon: float | None = None
+    delta: float = Privacy.delta
+    where: Literal["client", "server"] = Privacy.where
+    secure_sum: Size = Privacy.secure_sum
+
+
 class PrecisionTable(StudyTable):
     """With no `within`, the study runs the seeds that it lists."""
 
@@ -130,6 +140,7 @@ class Study(StudyTable):
     attacker: AttackerTable = AttackerTable()
     backdoor: BackdoorTable = BackdoorTable()
     training: TrainingTable = TrainingTable()
+    privacy: PrivacyTable = PrivacyTable()
     payoff: PayoffOptions = PayoffOptions()
     feedback: FeedbackTable = FeedbackTable()
     precision: PrecisionTable = PrecisionTable()

@@ -40,8 +40,10 @@ def candidate_defenses(plan: PointPlan, matrix: Matrix, harm: Matrix | None = No
     if "uniform" in feedback.kinds and len(robust) > 1:
         uniform = {rule: 1 / len(robust) for rule in robust}
         defenses.append(Defense("uniform", UNIFORM, mix_name(uniform), uniform, []))
+    # These two draw by what the clients sent, which noise on the server would not hide.
+    may_judge = plan.setting.root_samples and not (plan.privacy and plan.privacy.noise_on_server)
     for kind, label, wrapper in (("weighted", WEIGHTED, "weighted"), ("learning", LEARNING, "hedge")):
-        if kind in feedback.kinds and len(robust) > 1 and plan.setting.root_samples:
+        if kind in feedback.kinds and len(robust) > 1 and may_judge:
             name = str(parse_rule(f"{wrapper}({', '.join(robust)})"))
             defenses.append(Defense(kind, label, name, {name: 1.0}, []))
     return [*rule_defenses(plan, matrix), *(_with_attacks(plan, defense, matrix) for defense in defenses)]

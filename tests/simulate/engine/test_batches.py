@@ -124,13 +124,18 @@ def test_every_backdoor_attack(attack):
         {"rsa": 0.01},
         {"local_steps": 2, "fedprox": 0.5, "learning_rate": 0.05},
         {"optimizer": "fedadam", "learning_rate": 0.01, "schedule": "cosine"},
-        {"stages": ("clip(0.5)", "noise(0.01)", "secure_sum(2)")},
+        {"stages": ("client_clip(0.5)", "noise(0.01)", "secure_sum(2)")},
         {"model": "convnet(hidden=4, dropout=0.3)", "batch_size": 4, "learning_rate": 0.02},
     ],
     ids=str,
 )
 def test_other_ways_of_training(change):
     assert_seeds_agree("fltrust", "tilt(fltrust, horizon=2)", **change)
+
+
+@pytest.mark.parametrize("attack", ["nan", "lookahead(trmean, horizon=2)"])
+def test_clipping_and_noise_on_the_server(attack):
+    assert_seeds_agree("trmean", attack, stages=("clip(0.5)", "server_noise(0.05)"))
 
 
 def test_runs_that_differ_in_rate_membership_and_arguments_share_a_batch():

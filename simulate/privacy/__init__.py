@@ -1,0 +1,1 @@
+"""Differential privacy for whole clients: what is asked for, and the ε that it gives."""
