@@ -49,6 +49,8 @@ nav:
       - docs/precision.md
       - docs/backdoors.md
       - docs/flower.md
+      - docs/operating.md
+      - docs/privacy.md
       - docs/audit.md
       - docs/updates.md
       - docs/plugins.md

@@ -3,9 +3,11 @@
 import logging
 import math
 import operator
+import os
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,12 +23,21 @@ from .core.streams import Stream
 from .geometry.class_roots import ClassRoots
 from .geometry.updates import Updates, receive
 from .optimization.optimizers import ServerOptimizer
+from .roster import Roster
 from .rules import Context, Rule
 from .rules.base import Memory, RootLoss, RootView, ServerModel
 from .rules.step import ServerStep
 from .rules.subsets import UNKNOWN_PIVOT, check_pivots, pivots
+from .state_files import read_state, write_state
 
 STATE_FORMAT = 1
+FORGET_AFTER = 50
+_ROUNDS_OF_STRANGERS = 5
+_STRANGERS = (
+    "no client's id has recurred in the last %d rounds, so %s has no past to judge the clients by, and is no "
+    "better than with no memory. Give each client an id that lasts: in Flower, turn on node authentication. "
+    "If you sample few of many clients, raise forget_after."
+)
 
 
 class ServerState(NamedTuple):
@@ -46,7 +57,8 @@ class Server:
 
     The rule is told that up to `f` updates a round may be Byzantine: by default the most that it admits, and
     under half of the round. With no `seed`, a random rule draws from the operating system once each round's
-    updates are in, as a deployed server should. `move` applies the `optimizer`, named as in a study.
+    updates are in, as a deployed server should. `move` applies the `optimizer`, named as in a study. A
+    client that has been absent for `forget_after` rounds is forgotten, and would come back as a newcomer.
     """
 
     def __init__(
@@ -56,11 +68,14 @@ class Server:
         f: int | None = None,
         seed: int | None = None,
         optimizer: str | ServerOptimizer = "sgd",
+        forget_after: int = FORGET_AFTER,
     ) -> None:
         self.rule, self.f = Rule.parse(rule), None if f is None else as_count(f, "f")
         self.optimizer, self._seed = ServerOptimizer.parse(optimizer), seed
         self.state = _UNUSED
-        self._numbers: dict[Hashable, int] = {}
+        self._roster, self._forget_after = Roster(), as_count(forget_after, "forget_after", math.inf)
+        self.model: Any = None
+        """The model that was saved with the server, if it came from `load`."""
 
     def aggregate(
         self,
@@ -104,8 +119,8 @@ class Server:
             f=f,
             stream=Stream.from_seed(self._seed).child(number),
             previous=previous.to(rows) if number else None,
-            id_of=lambda name: self._numbers.get(name, -1),
-            names=list(self._numbers),
+            id_of=lambda name: self._roster.numbers.get(name, -1),
+            names=list(self._roster.numbers),
             round=number,
             model=model,
             **known._asdict(),
@@ -127,7 +142,7 @@ class Server:
     def state_dict(self) -> dict[str, Any]:
         """A copy of all that the server has learnt. `torch.save` can store it, and `torch.load` read it."""
         names = {"format": STATE_FORMAT, "rule": str(self.rule), "optimizer": str(self.optimizer)}
-        return deepcopy(names | {"clients": list(self._numbers), "state": self.state._asdict()})
+        return deepcopy(names | {"clients": self._roster.last_seen, "state": self.state._asdict()})
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         """Go on from the `state_dict()` of a server with the same rule and optimiser."""
@@ -142,10 +157,54 @@ class Server:
                 raise ValueError(f"this state has the {key} {saved.get(key)}, and the server has {own}")
         try:
             state = ServerState(**saved["state"])
-            numbers = {name: at for at, name in enumerate(saved["clients"])}
-        except (KeyError, TypeError) as error:
+            roster = Roster(saved["clients"].items())
+        except (KeyError, TypeError, AttributeError) as error:
             raise ValueError(f"this state is incomplete: {error}") from None
-        self.state, self._numbers = deepcopy(state), numbers
+        self.state, self._roster = deepcopy(state), roster
+
+    def save(self, path: str | os.PathLike[str], model: Any = None) -> None:
+        """Write the server to one file, with no pickle. A kill leaves either the old file or the new one.
+
+        Args:
+            path: The file to write or replace. It is in the safetensors format.
+            model: An array, a list of layers or a state dict to keep in the same file, so that the model and
+                the server's memory are always of the same round.
+        """
+        write_state(Path(path), self._saved(model))
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> "Server":
+        """Read a server that `save` wrote. A rule of your own must be known by then, as from `load_plugins`.
+
+        Args:
+            path: The file.
+
+        Returns:
+            The server as it was, with the model that was saved as its `model`.
+
+        Examples:
+            >>> import numpy as np
+            >>> from byzgame.simulate import Server
+            >>> server, updates = Server("centered_clipping(1)"), np.full((3, 1), 5.0)
+            >>> server.save("server.safetensors", server.move(np.zeros(1), server.aggregate(updates)))
+            >>> again = Server.load("server.safetensors")
+            >>> again.move(again.model, again.aggregate(updates))
+            array([-3.])
+        """
+        saved = read_state(Path(path))
+        try:
+            server = Server(
+                saved["server"]["rule"], optimizer=saved["server"]["optimizer"], **saved["options"]
+            )
+        except (KeyError, TypeError):
+            raise ValueError(f"{path} is not a file that Server.save wrote") from None
+        server.load_state_dict(saved["server"])
+        server.model = saved["model"]
+        return server
+
+    def _saved(self, model: Any) -> dict[str, Any]:
+        options = {"f": self.f, "seed": self._seed, "forget_after": self._forget_after}
+        return {"server": self.state_dict(), "options": options, "model": model}
 
     # The rest serves training and Flower, which bring their own updates. Nothing in it reads a tensor.
 
@@ -173,15 +232,23 @@ class Server:
 
     def _check_pivots(self, n: int, by_place: bool) -> None:
         if by_place:
-            check_pivots(self.rule, max(n, len(self._numbers)))
-        for pivot in pivots(self.rule) - self._numbers.keys():
+            check_pivots(self.rule, max(n, len(self._roster.numbers)))
+        for pivot in pivots(self.rule) - self._roster.numbers.keys():
             logging.getLogger("byzgame").warning(UNKNOWN_PIVOT, pivot)
 
     def _numbered(self, clients: Sequence[Hashable], n: int) -> np.ndarray:
         ids = clients.tolist() if isinstance(clients, np.ndarray | Tensor) else list(clients)
         if not len(ids) == len(set(ids)) == n:
             raise ValueError(f"clients must hold {n} different ids, one for each update")
-        return np.array([self._numbers.setdefault(client, len(self._numbers)) for client in ids])
+        roster, round = self._roster, int(self.state.round)
+        roster.enter(ids, round)
+        if (kept := roster.forget_before(round - self._forget_after)) is not None:
+            self.state = self.state._replace(
+                rule=self.rule.memories_of(torch.from_numpy(kept), self.state.rule)
+            )
+        if roster.rounds_of_strangers == _ROUNDS_OF_STRANGERS and self.rule.needs_ids and self.rule.remembers:
+            logging.getLogger("byzgame").warning(_STRANGERS, _ROUNDS_OF_STRANGERS, self.rule)
+        return np.array([roster.numbers[client] for client in ids])
 
 
 def root_view(

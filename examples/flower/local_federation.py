@@ -59,9 +59,24 @@ class LocalFederation:
 
     def run(self, name, app: Path, config):
         """Run a Flower app to its end."""
-        run = self._start(name, "flwr", "run", app, "example", "--stream", "--run-config", settings(config))
+        run = self._submit(name, app, config)
         self._wait_until(lambda: run.poll() is not None, but=name)
         del self._processes[name]
+
+    def run_and_kill(self, name, app: Path, config, when):
+        """Run a Flower app until `when()` holds, and then kill its server with no warning."""
+        run = self._submit(name, app, config)
+        self._wait_until(when)
+        helpers = self._processes["superlink"].children(recursive=True)
+        servers = [each for each in helpers if any("flwr-serverapp" in part for part in each.cmdline())]
+        if not servers:
+            raise SystemExit(f"The server was not running. See {self._folder / name}.log")
+        for process in (*servers, run):
+            process.kill()
+        del self._processes[name]
+
+    def _submit(self, name, app, config):
+        return self._start(name, "flwr", "run", app, "example", "--stream", "--run-config", settings(config))
 
     def __exit__(self, *_):
         """Flower detaches its helpers from the process group, so they are found through their parents."""

@@ -19,11 +19,18 @@ _NEGLIGIBLE = 1e-6
 _LARGEST_EXACT_EPSILON = 700.0
 _NOISE_DIGITS = 4
 
+# Pairs of a client's chance to be sampled, and the number of rounds in which it had that chance.
+Sampling = tuple[tuple[float, int], ...]
 
-@lru_cache(maxsize=256)
+
 def epsilon_spent(noise: float, rounds: int, chance: float, delta: float) -> float:
     """After so many rounds, in each of which a client is sampled with this `chance`."""
-    delta_at = _delta_curve(rounds, chance, delta)
+    return epsilon_after(noise, ((chance, rounds),), delta)
+
+
+@lru_cache(maxsize=256)
+def epsilon_after(noise: float, sampling: Sampling, delta: float) -> float:
+    delta_at = _delta_curve(sampling, delta)
     if delta_at(0.0, noise) <= delta:
         return 0.0
     return _least(lambda epsilon: delta_at(epsilon, noise) - delta)
@@ -32,7 +39,7 @@ def epsilon_spent(noise: float, rounds: int, chance: float, delta: float) -> flo
 @lru_cache(maxsize=256)
 def noise_needed(epsilon: float, rounds: int, chance: float, delta: float) -> float:
     """The least noise that spends at most `epsilon`, rounded up to a number that can be written down."""
-    delta_at = _delta_curve(rounds, chance, delta)
+    delta_at = _delta_curve(((chance, rounds),), delta)
     if 1 - (1 - chance) ** rounds <= delta:
         raise ValueError(f"delta = {delta:g} is more than a client's chance to take part at all. Lower it.")
     exact = _least(lambda noise: delta_at(epsilon, noise) - delta)
@@ -40,15 +47,19 @@ def noise_needed(epsilon: float, rounds: int, chance: float, delta: float) -> fl
     return float(f"{math.ceil(exact / unit) * unit:.{_NOISE_DIGITS}g}")
 
 
-def _delta_curve(rounds: int, chance: float, delta: float) -> Callable[[float, float], float]:
+def _delta_curve(sampling: Sampling, delta: float) -> Callable[[float, float], float]:
     """δ as a function of ε and the noise."""
     from opacus.accountants.analysis.gdp import delta_eps_mu  # Slow to import, and only needed here.
     from scipy.stats import binom, norm
 
-    counts = np.arange(1, rounds + 1)
-    chances = binom.pmf(counts, rounds, chance)
-    likely = chances > _NEGLIGIBLE * delta / max(1, rounds)
-    rest, counts, chances = chances[~likely].sum(), counts[likely], chances[likely]
+    fewest, chances, rest = 0, np.ones(1), 0.0
+    for chance, rounds in sampling:
+        chances = np.convolve(chances, binom.pmf(np.arange(rounds + 1), rounds, chance))
+        low, high = np.flatnonzero(chances > _NEGLIGIBLE * delta / len(chances))[[0, -1]]
+        rest += chances[:low].sum() + chances[high + 1 :].sum()
+        fewest, chances = fewest + low, chances[low : high + 1]
+    counts = fewest + np.arange(len(chances))
+    counts, chances = counts[counts > 0], chances[counts > 0]
 
     def delta_at(epsilon: float, noise: float) -> float:
         mu = 2 * np.sqrt(counts) / noise

@@ -139,6 +139,9 @@ class Rule(Named, kind="rule"):
     REMEMBERS_BATCHES: ClassVar[bool] = False
     # Whether each round of a batch costs a whole call on all the coordinates.
     TAKES_ROUNDS_IN_TURN: ClassVar[bool] = False
+    # The keys of the rule's memory that have an entry for each client's id, each with the clients' axes.
+    # No other rule may use such a key.
+    CLIENT_AXES: ClassVar[tuple[tuple[str, tuple[int, ...]], ...]] = ()
 
     @abstractmethod
     def apply(self, updates: Updates, context: Context) -> Aggregate:
@@ -160,6 +163,15 @@ class Rule(Named, kind="rule"):
         for child, seen, inner in self.handed_on(updates, context):
             memories |= child.memories_after(seen, inner)
         return memories
+
+    def memories_of(self, kept: Tensor, memories: Memory) -> Memory:
+        """The memories of only the clients with these rising ids, who are then numbered from 0."""
+        axes, found = {key: own for part in self.parts() for key, own in part.CLIENT_AXES}, {}
+        for key, memory in memories.items():
+            for axis in axes.get(key.partition(":")[2], ()):
+                memory = memory.index_select(axis, kept[kept < memory.shape[axis]].to(memory.device))
+            found[key] = memory
+        return found
 
     def handed_on(self, updates: Updates, context: Context) -> list[tuple["Rule", Updates, Context]]:
         """Each nested rule, with the updates and the context that it gets."""

@@ -8,6 +8,7 @@ from torch import Tensor
 from ..geometry.updates import Updates
 from ..geometry.vectors import Span, Vector
 from .base import Aggregate, Context, Memory, Rule, clip_factors
+from .newcomers import earned_trust
 
 # Cosines from float32 updates are no surer than this, so a client this like another is its copy.
 _COPY = 1e-6
@@ -24,10 +25,11 @@ class FoolsGold(Rule, name="foolsgold"):
     Deployment: stable client ids (`clients=`), one `Server` for all rounds
     """
 
-    REVISION = 2
+    REVISION = 3
     SERVER_INPUTS = ("ids",)
     # Attackers that differ from each other are averaged in, however long their updates.
     ROBUST = False
+    CLIENT_AXES = (("sums", (0,)), ("appearances", (0,)))
 
     def apply(self, updates: Updates, context: Context) -> Aggregate:
         gram = _history_gram(updates, context)
@@ -40,16 +42,21 @@ class FoolsGold(Rule, name="foolsgold"):
         pardon = (closest[:, :, None] / closest[:, None]).nan_to_num(1, 1).clamp(max=1)
         novelty = 1 - (cosines * pardon).amax(2)
         novelty = updates.of_present(torch.where(novelty > _COPY, novelty, 0.0))
-        top = novelty.amax(1, keepdim=True)
-        return Aggregate(
-            updates.average((torch.where(top > 0, novelty / top, 1.0).logit() + 0.5).clamp(0, 1))
-        )
+        # A short history looks novel, so a newcomer must not set the standard for the others.
+        trust = earned_trust(updates, _rounds(updates, context).index_select(0, updates.clients))
+        top = novelty.where(trust == 1, 0.0).amax(1, keepdim=True)
+        relative = torch.where(top > 0, novelty / top, 1.0).clamp(max=1)
+        return Aggregate(updates.average((relative.logit() + 0.5).clamp(0, 1) * trust))
 
     def remember(self, updates: Updates, context: Context) -> Memory:
         rows = Vector(updates.span, _entries(updates)[0]).values
         sums = _padded(context.memory.get("sums", rows[:0]).to(rows), updates)
         # Overflow is held at the largest number, so that one client cannot turn the cosines into NaN.
-        return {"sums": sums.index_add(0, updates.clients, rows).nan_to_num_()}
+        sums = sums.index_add(0, updates.clients, rows).nan_to_num_()
+        return {
+            "sums": sums,
+            "appearances": _rounds(updates, context).index_add(0, updates.clients, updates.ones()[0]),
+        }
 
     def fewest_updates(self, f: int) -> int:
         return 1
@@ -65,6 +72,11 @@ def _padded(sums: Tensor, updates: Updates) -> Tensor:
     """The sums, with rows of zeros for the clients that are new."""
     missing = updates.population - len(sums)
     return torch.nn.functional.pad(sums, (0, 0, 0, missing)) if missing > 0 else sums
+
+
+def _rounds(updates: Updates, context: Context) -> Tensor:
+    """How many earlier rounds each client took part in."""
+    return _padded(context.memory.get("appearances", updates.ones()[0, :0])[:, None], updates)[:, 0]
 
 
 def _history_gram(updates: Updates, context: Context) -> Tensor:

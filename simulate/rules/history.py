@@ -10,6 +10,7 @@ from ..core.arguments import Range
 from ..geometry.updates import Updates
 from ..kernels import branching
 from .base import Aggregate, Context, Memory, Rule, typical_distance
+from .newcomers import earned_trust
 
 # An update counts as at most this far from another, in typical squared distances. Beyond it, it is shut out.
 _FURTHEST = 1e4
@@ -27,23 +28,25 @@ class HistoryFilter(Rule, name="history_filter"):
     Deployment: stable client ids (`clients=`), one `Server` for all rounds
     """
 
-    REVISION = 2
+    REVISION = 3
     SERVER_INPUTS = ("ids",)
     REMEMBERS_BATCHES = True
+    CLIENT_AXES = (("distances", (1, 2)), ("meetings", (0, 1)))
 
     keep: Annotated[float, Range(ge=0, le=1)] = 0.95
 
     def apply(self, updates: Updates, context: Context) -> Aggregate:
-        (past, newest), present = self._past(updates, context), updates.once(_relative_distances)
+        (past, newest, meetings), present = self._past(updates, context), updates.once(_relative_distances)
         shares = branching.filtered_shares(
             _gram(updates, past.lerp(present, newest)), context.f, context.most_f, updates.ones()
         )
         apart = updates.once(_from_most_others)
         shut_out = (apart >= _FURTHEST) | (apart > _FAR) & updates.lowest(-apart, context.f)
-        return Aggregate(updates.average(torch.where(shut_out, 0.0, shares + 1e-300)))
+        trust = earned_trust(updates, meetings.diagonal())
+        return Aggregate(updates.average(torch.where(shut_out, 0.0, (shares + 1e-300) * trust)))
 
     def remember(self, updates: Updates, context: Context) -> Memory:
-        (past, newest), present = self._past(updates, context), updates.once(_relative_distances)
+        (past, newest, _), present = self._past(updates, context), updates.once(_relative_distances)
         far = updates.once(_from_most_others) > _FAR
         # A pair with a far update moves no further apart than it was, or than a typical pair is.
         noted = torch.where(far[:, :, None] | far[:, None], present.minimum(past.clamp(min=1)), present)
@@ -60,13 +63,16 @@ class HistoryFilter(Rule, name="history_filter"):
         meetings = meetings.flatten().index_add(0, pairs, met.flatten())
         return {"distances": distances.unflatten(1, known), "meetings": meetings.view(known)}
 
-    def _past(self, updates: Updates, context: Context) -> tuple[Tensor, Tensor]:
-        """The running means, and this round's share in them. A pair that has seldom met has a plain mean."""
+    def _past(self, updates: Updates, context: Context) -> tuple[Tensor, Tensor, Tensor]:
+        """The running means, this round's share in them, and each pair's earlier meetings.
+
+        A pair that has seldom met has a plain mean.
+        """
         distances, meetings = _stored(updates, context)
         if not _everyone_in_order(updates, meetings):
             pairs = _pairs(updates, meetings)
             distances, meetings = distances.flatten(1)[:, pairs], meetings.flatten()[pairs]
-        return distances, (meetings + 1).reciprocal().clamp(min=1 - self.keep)
+        return distances, (meetings + 1).reciprocal().clamp(min=1 - self.keep), meetings
 
 
 def _everyone_in_order(updates: Updates, meetings: Tensor) -> bool:

@@ -1,11 +1,26 @@
-"""Flower's grid, kept from raising on a reply that it cannot unpack."""
+"""Flower's grid, kept from raising on a reply that it cannot unpack, and watched while nodes are sampled."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from flwr.app import Error, Message
 from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
+
+
+class WatchedGrid:
+    """Stands in for a grid, and notes which nodes were `connected` when it was last asked."""
+
+    def __init__(self, grid: Grid) -> None:
+        self._grid, self.connected = grid, list[int]()
+
+    def get_node_ids(self) -> list[int]:
+        self.connected = list(self._grid.get_node_ids())
+        return list(self.connected)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._grid, name)
 
 
 @contextmanager

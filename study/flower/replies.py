@@ -9,6 +9,7 @@ import torch
 from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
 from torch import Tensor
 
+from ...simulate.core.arrays import as_tensor
 from ...simulate.core.state_dicts import (
     VARIANCE,
     Layout,
@@ -19,6 +20,10 @@ from ...simulate.core.state_dicts import (
 )
 from ...simulate.geometry.updates import finite
 from ..io.npy import Header
+
+
+class NotFinite(ValueError):
+    """A reply holds NaN or infinity."""
 
 
 class GlobalModel:
@@ -35,6 +40,15 @@ class GlobalModel:
                 "leave it out of the ArrayRecord."
             )
 
+    @property
+    def first_statistic(self) -> str | None:
+        """The key of a floating-point array that stays out of the rule, if there is one."""
+        return next((key for key in self.layout.apart if self._state[key].dtype.kind == "f"), None)
+
+    def unchanged(self) -> dict[str, Tensor]:
+        """The arrays that stay out of the rule, as they were sent out."""
+        return {key: as_tensor(self._state[key], key) for key in self.layout.apart}
+
     def read(self, arrays: ArrayRecord, update: Tensor) -> StateDict:
         """Fill `update` with the global weights minus these, and return the statistics and counters."""
         self.layout.check_keys(arrays)
@@ -45,7 +59,7 @@ class GlobalModel:
         weights = state | {key: self._state[key] for key in counters}
         torch.sub(self.weights, self.layout.flatten(weights, update), out=update)
         if not finite(torch.linalg.vector_norm(update, dtype=torch.float64).square()):
-            raise ValueError("its update is too large to compute with")
+            raise NotFinite("its update is too large to compute with")
         return {key: state[key] for key in (*self.layout.apart, *self.layout.variances, *counters)}
 
     def _decode(self, key: str, array: Array) -> np.ndarray:
@@ -65,7 +79,7 @@ class GlobalModel:
         if VARIANCE.search(key) and (values < 0).any():
             raise ValueError(f"its {key!r} holds a negative variance")
         if not np.isfinite(values).all():
-            raise ValueError(f"its {key!r} holds NaN or infinity")
+            raise NotFinite(f"its {key!r} holds NaN or infinity")
         return values
 
     def _converted(self, key: str, values: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The server's own updates, from the user's functions that train on its clean data."""
 
 from collections.abc import Callable, Sequence
+from logging import getLogger
 
 from flwr.app import ArrayRecord
 from torch import Tensor
@@ -35,22 +36,36 @@ class RootTraining:
             trained = self._train(ArrayRecord(dict(model.arrays)))
             if not isinstance(trained, ArrayRecord):
                 raise ValueError(f"root_train_fn must return an ArrayRecord, not {type(trained).__name__}")
-            known["root"] = _updates(model, [trained], "root_train_fn")[0]
+            known["root"] = _root_update(model, trained)
         if self._train_classes:
             each = self._train_classes(ArrayRecord(dict(model.arrays)))
             if not (
                 isinstance(each, Sequence) and each and all(isinstance(one, ArrayRecord) for one in each)
             ):
                 raise ValueError("class_train_fn must return a list with an ArrayRecord for each class")
-            known["class_roots"] = _updates(model, each, "class_train_fn")
+            known["class_roots"] = _class_updates(model, each)
         return known
 
 
-def _updates(model: GlobalModel, trained: Sequence[ArrayRecord], function: str) -> Tensor:
-    rows = model.layout.rows(len(trained))
-    for arrays, row in zip(trained, rows, strict=True):
+def _root_update(model: GlobalModel, trained: ArrayRecord) -> Tensor:
+    try:
+        model.read(trained, row := model.layout.rows(1)[0])
+    except ValueError as error:
+        raise ValueError(f"root_train_fn returned weights that cannot be used: {error}") from None
+    return row
+
+
+def _class_updates(model: GlobalModel, trained: Sequence[ArrayRecord]) -> Tensor:
+    """A class whose weights cannot be used sits the round out."""
+    rows, usable = model.layout.rows(len(trained)), 0
+    for place, arrays in enumerate(trained):
         try:
-            model.read(arrays, row)
+            model.read(arrays, rows[usable])
+            usable += 1
         except ValueError as error:
-            raise ValueError(f"{function} returned weights that cannot be used: {error}") from None
-    return rows
+            getLogger("flwr").warning(
+                "aggregate_train: left out class %d of class_train_fn: %s", place, error
+            )
+    if not usable:
+        raise ValueError("class_train_fn returned no weights that can be used")
+    return rows[:usable]

@@ -37,14 +37,16 @@ class ServerUpdate:
     def __str__(self) -> str:
         return f"{self.optimizer} at the rate {self.rate:g}, {self.schedule}"
 
-    def arguments(
-        self, weights: Tensor, aggregate: Tensor, server_round: int
-    ) -> tuple[Tensor, Tensor, float]:
-        """What the server's optimiser steps with. Flower counts rounds from 1."""
+    def check(self) -> None:
         if self.rounds is None and self.schedule != ConstantRate():
             raise ValueError(
                 f"the schedule {self.schedule} needs the number of rounds, which `start` is given"
             )
+
+    def arguments(
+        self, weights: Tensor, aggregate: Tensor, server_round: int
+    ) -> tuple[Tensor, Tensor, float]:
+        """What the server's optimiser steps with. Flower counts rounds from 1."""
         rate = self.rate * self.schedule.factor(server_round - 1, self.rounds or 1)
         aggregate = aggregate.to(weights)
         return weights, aggregate if self.update_scale == 1 else aggregate / self.update_scale, rate

@@ -1,12 +1,12 @@
 """A strategy for Flower's Message API that aggregates with any rule, or with a saved strategy.json."""
 
 import inspect
-import math
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from logging import getLogger
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 try:
     from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
@@ -16,17 +16,35 @@ except ModuleNotFoundError as error:
     raise ModuleNotFoundError("the Flower strategy needs Flower: pip install 'byzgame[flower]'") from error
 from torch import Tensor
 
-from ...simulate import Rule, Server, parse_rule
+from ...simulate import Rule, parse_rule
+from ...simulate.auditing.findings import NO_VALID_REPLY, NOT_FINITE
 from ...simulate.core.arrays import as_count
 from ...simulate.core.state_dicts import MENDED, LayoutMismatch, StateDict
-from ..io.recorder import record_round, start_recording
-from ..io.strategy import SavedServer, mix_name, read_strategy
-from .grid import replies_taken_singly
-from .replies import GlobalModel, arrays_of, as_record, content_of, first_not_finite, median_metrics
+from ...simulate.server import FORGET_AFTER
+from ..io.strategy import SavedPrivacy, SavedServer, mix_name, read_strategy
+from .deployed_server import DeployedServer
+from .grid import WatchedGrid, replies_taken_singly
+from .names import checked_names, names_among
+from .privacy import PrivacyKeeper, refuse_flowers_wrappers, terms_of
+from .recording import RoundRecorder
+from .replies import (
+    GlobalModel,
+    NotFinite,
+    arrays_of,
+    as_record,
+    content_of,
+    first_not_finite,
+    median_metrics,
+)
+from .resuming import LEDGER_FILE, LOG_FILE, SERVER_FILE, ResumedStrategy, sole_server_of
 from .root_training import RootTraining
 from .server_update import ServerUpdate
 
+if TYPE_CHECKING:
+    from .monitor import Monitor
+
 _log = getLogger("flwr")
+_STAYS = "aggregate_train: the model stays as it was, since "
 
 
 class RobustStrategy(FedAvg):
@@ -43,8 +61,13 @@ class RobustStrategy(FedAvg):
     Rules that need clean data on the server take callbacks: `root_train_fn(arrays)` trains on that data as a
     client would and returns the weights, and `root_loss_fn(arrays)` returns the loss on it.
     `class_train_fn(arrays)` trains on each class of that data apart, and returns a list of the weights. With
-    a `record` folder, every `record_every`-th round's updates are saved for `byzgame payoff --updates`. Other
-    `options` are FedAvg's.
+    a `record` folder, every `record_every`-th round's updates are saved for `byzgame payoff --updates`.
+
+    With a `state` folder, everything is saved after each round, and `start` goes on from there. Each node's
+    weight, distance from the aggregate and audit flags are added to the CSV file `log`, by default in that
+    folder, and are passed to `on_round(server_round, scalars)`. `names` leads from nodes' ids to their names.
+    A node that has not been connected for `forget_after` rounds is forgotten. `privacy` has the keys of a
+    study's [privacy] table, and replaces the file's. Other `options` are FedAvg's.
     """
 
     def __init__(
@@ -60,53 +83,107 @@ class RobustStrategy(FedAvg):
         schedule: str | None = None,
         record: str | os.PathLike[str] | None = None,
         record_every: int = 1,
+        state: str | os.PathLike[str] | None = None,
+        log: str | os.PathLike[str] | None = None,
+        on_round: Callable[[int, dict[str, float]], object] | None = None,
+        names: Mapping[int, str] | None = None,
+        forget_after: int = FORGET_AFTER,
+        privacy: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
-        rule, saved_f, saved_server = _load(defense)
+        rule, saved_f, saved_server, saved_privacy = _load(defense)
+        self._privacy = PrivacyKeeper(terms_of(privacy, saved_privacy), rule)
+        rule = self._privacy.rule
         self._update = ServerUpdate.of(saved_server, optimizer, server_learning_rate, schedule)
         self._root_training = RootTraining(rule, root_train_fn, class_train_fn)
         if rule.needs_root_loss and root_loss_fn is None:
             raise ValueError(f"{rule} needs the model's loss on clean data. Pass root_loss_fn.")
-        if as_count(record_every, "record_every", math.inf) < 1:
-            raise ValueError("record_every must be at least 1")
+        if on_round is not None and not callable(on_round):
+            raise ValueError("on_round must be a function of the round and a dictionary of numbers")
         self._f = saved_f if f is None else as_count(f, "f")
         # Flower starts a round as soon as this many nodes are connected.
         options.setdefault("min_train_nodes", max(2, rule.fewest_updates(1 if self._f is None else self._f)))
         for key in ("train_metrics_aggr_fn", "evaluate_metrics_aggr_fn"):
             options[key] = options.get(key) or median_metrics
         super().__init__(**options)
-        self._server, self._root_loss_fn = Server(rule, optimizer=self._update.optimizer), root_loss_fn
-        self._record, self._record_every = None if record is None else Path(record), record_every
+        self._server = DeployedServer(rule, optimizer=self._update.optimizer, forget_after=forget_after)
+        self._root_loss_fn, self._names = root_loss_fn, checked_names(names)
+        self._recorder = RoundRecorder(None if record is None else Path(record), record_every)
+        self._folder = None if state is None else Path(state)
+        self._monitor = _monitor(
+            self._folder and self._folder / LOG_FILE if log is None else Path(log), on_round
+        )
         self._model: GlobalModel | None = None
-        self._sampled = self._rounds = 0
-        if self._record is not None:
-            start_recording(self._record)
+        self._sampled: list[int] = []
+        self._connected: list[int] = []
+        self._inside_start = False
 
     def start(self, grid: Grid, *arguments: Any, **options: Any) -> Result:
-        """Run the rounds. It takes what Flower's `Strategy.start` takes."""
+        """Run the rounds, or those that are left. It takes what Flower's `Strategy.start` takes."""
         call = inspect.signature(super().start).bind(grid, *arguments, **options)
         call.apply_defaults()
         self._update.rounds = call.arguments["num_rounds"]
         self._server.state = self._server.state._replace(optimizer={})
-        with replies_taken_singly(grid):
-            result = super().start(grid, *arguments, **options)
+        with sole_server_of(self._folder) if self._folder else nullcontext(), replies_taken_singly(grid):
+            resumed = self._folder and self._resume(self._folder, call.arguments["initial_arrays"])
+            self._inside_start = True
+            try:
+                if resumed:
+                    result = ResumedStrategy(self, resumed[0]).finish(resumed[1], call.arguments)
+                else:
+                    result = super().start(grid, *arguments, **options)
+            finally:
+                self._inside_start = False
         rounds = result.train_metrics_clientapp.values()
         if rounds and not any(metrics.get("model-updated") for metrics in rounds):
             _log.error("no round changed the model, so it is still untrained. The warnings above say why.")
         return result
 
+    def _resume(self, folder: Path, initial: ArrayRecord) -> tuple[int, ArrayRecord] | None:
+        """The rounds that the folder has done and its model, once the server has its memory back."""
+        self._privacy.keep_ledger(folder / LEDGER_FILE, (folder / SERVER_FILE).exists())
+        if not (folder / SERVER_FILE).exists():
+            return None
+        model, run = self._server.resume_from(folder / SERVER_FILE)
+        if {key: each.shape for key, each in model.items()} != {
+            key: tuple(initial[key].shape) for key in initial
+        }:
+            raise ValueError(
+                f"the model in {folder} has other arrays than the initial one. Use a new folder."
+            )
+        self._recorder.rounds = max(self._recorder.rounds, run["recorded"])
+        if self._monitor:
+            self._monitor.restore(run["monitor"])
+        _log.info(
+            "Going on after round %d, from %s. Flower's own lines count from 1 again.", run["round"], folder
+        )
+        return run["round"], as_record(model)
+
     def summary(self) -> None:
+        self._check_caller()
         f = "the most that it admits" if self._f is None else self._f
         _log.info("\t├──> Defence: %s, with f = %s. Sample counts are ignored.", self._server.rule, f)
         _log.info("\t├──> Server optimiser: %s.", self._update)
+        _log.info("\t├──> Privacy: %s.", self._privacy)
         super().summary()
+
+    def _check_caller(self) -> None:
+        if not self._inside_start:
+            refuse_flowers_wrappers()
+            self._update.check()
+            if self._folder:
+                raise ValueError("a state is saved and resumed only by RobustStrategy's own `start`")
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        self._model = GlobalModel(arrays)
-        messages = list(super().configure_train(server_round, arrays, config, grid))
-        self._sampled = len(messages)
+        self._check_caller()
+        self._model, watched = GlobalModel(arrays), WatchedGrid(grid)
+        self._privacy.check_model(self._model)
+        self._recorder.check(len(self._model.weights))
+        messages = list(super().configure_train(server_round, arrays, config, cast(Grid, watched)))
+        messages = self._privacy.charged(messages, watched.connected, self._update.rounds)
+        self._sampled, self._connected = [each.metadata.dst_node_id for each in messages], watched.connected
         return messages
 
     def aggregate_train(
@@ -119,29 +196,47 @@ class RobustStrategy(FedAvg):
         replies = sorted(replies, key=lambda reply: reply.metadata.src_node_id)
         if not replies and not self._sampled:
             return None, None
-        rows, others, mismatched = model.layout.rows(len(replies)), [], []
+        rows, others, mismatched = model.layout.rows(len(replies)), [], set()
+        faults = dict.fromkeys(
+            [*self._sampled, *(each.metadata.src_node_id for each in replies)], NO_VALID_REPLY
+        )
 
         def read(reply: Message) -> RecordDict:
             try:
                 others.append(model.read(arrays_of(reply), rows[len(others)]))
             except LayoutMismatch:
-                mismatched.append(reply.metadata.src_node_id)
+                mismatched.add(reply.metadata.src_node_id)
+                raise
+            except NotFinite:
+                faults[reply.metadata.src_node_id] = NOT_FINITE
                 raise
             return reply.content
 
-        contents = _one_from_each_node("aggregate_train", replies, read)
-        n, sampled = len(contents), max(self._sampled, len({each.metadata.src_node_id for each in replies}))
-        _log.info("aggregate_train: %d valid replies from %d nodes", n, sampled)
-        if 2 * len(set(mismatched)) > sampled:
+        contents, sampled = _one_from_each_node("aggregate_train", replies, read), len(faults)
+        rows, faults = (
+            rows[: len(contents)],
+            {node: faults[node] for node in sorted(faults.keys() - contents)},
+        )
+        _log.info("aggregate_train: %d valid replies from %d nodes", len(rows), sampled)
+        if 2 * len(mismatched) > sampled:
             _log.error(
                 "aggregate_train: most replies do not match the global model, so the initial arrays are "
                 "probably at fault. Start from the keys, shapes and dtypes that a client sends back."
             )
-        arrays = self._step(server_round, model, rows[:n], list(contents), others, self._f_for(n, sampled))
+        self._privacy.check_clients(rows)
+        arrays, self._server.last_step = None, None
+        # The server's own functions, and a rule of the user's, may raise anything.
+        with _survived(_STAYS + "of an error on the server"):
+            updates = self._privacy.bounded(rows, sampled)
+            arrays = self._step(server_round, model, updates, [*contents, *faults], others)
         metrics = self._metrics(self.train_metrics_aggr_fn, list(contents.values()), len(replies))
         metrics["model-updated"] = int(arrays is not None)
+        if self._privacy.noisy:
+            metrics["epsilon"] = self._privacy.spent
         # Given None, Flower would end a run in which no round counted with no model at all.
-        return model.arrays if arrays is None else arrays, metrics
+        arrays = model.arrays if arrays is None else arrays
+        self._take_note(server_round, arrays, rows, list(contents), faults)
+        return arrays, metrics
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
         replies = list(replies)
@@ -163,21 +258,18 @@ class RobustStrategy(FedAvg):
         return f
 
     def _step(
-        self,
-        server_round: int,
-        model: GlobalModel,
-        rows: Tensor,
-        nodes: list[int],
-        others: list[StateDict],
-        f: int,
+        self, server_round: int, model: GlobalModel, rows: Tensor, nodes: list[int], others: list[StateDict]
     ) -> ArrayRecord | None:
-        server, stays = self._server, "aggregate_train: the model stays as it was, since "
+        """`nodes` has all that were sampled, those with a row first."""
+        server, f, loss_fn = self._server, self._f_for(len(rows), len(nodes)), self._root_loss_fn
         if len(rows) < (needed := server.rule.fewest_updates(f)):
             why = "%s needs %d valid replies when f = %d, and got %d"
-            _log.warning(stays + why, server.rule, needed, f, len(rows))
+            _log.warning(_STAYS + why, server.rule, needed, f, len(rows))
             return None
-        self._save(rows, nodes)
-        server.f, medians, loss_fn = f, model.medians(others), self._root_loss_fn
+        # Under noise on the server, nothing that a client sent may reach the model past that noise.
+        hidden, nodes = self._privacy.on_server, nodes[: len(rows)]
+        server.f, server.sigma = f, self._privacy.terms.sigma * hidden
+        medians = model.unchanged() if hidden else model.medians(others)
 
         def root_loss(step: Tensor) -> float:
             assert loss_fn is not None
@@ -189,24 +281,37 @@ class RobustStrategy(FedAvg):
         step = server.aggregate(rows, clients=nodes, root_loss=root_loss if loss_fn else None, **known)
         unmoved = server.state
         weights = server.moved(*self._update.arguments(model.weights, step, server_round))
-        for key in model.layout.mend_variances(weights, others, f):
+        for key in () if hidden else model.layout.mend_variances(weights, others, f):
             _log.warning("aggregate_train: " + MENDED, key)
         state = model.layout.restore(weights, medians)
         if (key := first_not_finite(state)) is not None:
-            _log.warning(stays + "%r would overflow", key)
+            _log.warning(_STAYS + "%r would overflow", key)
             server.state = unmoved
             return None
         return as_record(state)
 
-    def _save(self, rows: Tensor, nodes: list[int]) -> None:
-        # Counted here, since Flower's round numbers begin again with each `start`.
-        self._rounds += 1
-        if self._record is None or (self._rounds - 1) % self._record_every or len(rows) < 2:
-            return
-        try:
-            record_round(self._record, self._rounds, rows, nodes)
-        except OSError as error:
-            _log.warning("aggregate_train: this round was not recorded: %s", error)
+    def _take_note(
+        self, server_round: int, arrays: ArrayRecord, rows: Tensor, nodes: list[int], faults: dict[int, str]
+    ) -> None:
+        """The state is saved first, so that a round which is played again is in no table twice."""
+        server, monitor, table = self._server, self._monitor, None
+        step, active, server.last_step = server.last_step, server.active(self._connected), None
+        self._recorder.rounds += step is not None
+        if monitor:
+            with _survived("aggregate_train: the nodes were not measured"):
+                table = monitor.measured(nodes, rows, step and (server.state.previous, step.shares), active)
+        if self._folder and monitor:
+            with _survived("aggregate_train: the state was not saved, so a restart would repeat this round"):
+                run = {"round": server_round, "recorded": self._recorder.rounds, "monitor": monitor.state()}
+                server.save_with(
+                    self._folder / SERVER_FILE, {key: arrays[key].numpy() for key in arrays}, run
+                )
+        names = names_among([*nodes, *faults], self._names)
+        if step:
+            self._recorder.add(rows, [names.get(node, str(node)) for node in nodes])
+        if monitor and table is not None:
+            with _survived("aggregate_train: the log or on_round failed"):
+                monitor.report(server_round, table, faults, names)
 
     def _metrics(
         self, combine: Callable[..., MetricRecord], contents: list[RecordDict], replies: int
@@ -220,6 +325,24 @@ class RobustStrategy(FedAvg):
             _log.warning("the clients' metrics could not be combined: %.300r", error)
         metrics["valid-replies"], metrics["dropped-replies"] = len(contents), replies - len(contents)
         return metrics
+
+
+@contextmanager
+def _survived(consequence: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        _log.exception("%s: %.300r", consequence, error)
+
+
+def _monitor(
+    log: Path | None, on_round: Callable[[int, dict[str, float]], object] | None
+) -> "Monitor | None":
+    if not (log or on_round):
+        return None
+    from .monitor import Monitor  # It needs pandas, which a server otherwise does without.
+
+    return Monitor(log, on_round)
 
 
 def _one_from_each_node(
@@ -238,8 +361,10 @@ def _one_from_each_node(
     return contents
 
 
-def _load(defense: str | os.PathLike[str] | Rule) -> tuple[Rule, int | None, SavedServer | None]:
+def _load(
+    defense: str | os.PathLike[str] | Rule,
+) -> tuple[Rule, int | None, SavedServer | None, SavedPrivacy | None]:
     if isinstance(defense, os.PathLike) or (isinstance(defense, str) and defense.lower().endswith(".json")):
         saved = read_strategy(Path(defense))
-        return parse_rule(mix_name(saved.mix)), saved.f, saved.server
-    return parse_rule(defense), None, None
+        return parse_rule(mix_name(saved.mix)), saved.f, saved.server, saved.privacy
+    return parse_rule(defense), None, None, None

@@ -33,7 +33,8 @@ def main(grid: Grid, context: Context) -> None:
 
         if config["root-data"]:
             options |= root_training(*model.load(config["root-data"]))
-        strategy = RobustStrategy(config["defense"], record=config["record"] or None, **options)
+        folders = {key: config[key] or None for key in ("record", "state")}
+        strategy = RobustStrategy(config["defense"], **folders, **options)
     else:
         strategy = FedAvg(**options)
 

@@ -425,7 +425,12 @@ def test_recorded_rounds_hold_the_valid_updates_and_are_never_replaced(tmp_path)
     assert sorted(path.stem for path in tmp_path.iterdir()) == ["round-000001", "round-000003"]
     for rows in open_recording(tmp_path).rounds():
         assert rows.tolist() == [[1] * 7, [2] * 7, [4] * 7]
-    with pytest.raises(ValueError, match="already holds recorded rounds"):
+    play("median", [client(5), client(6), client(7)], rounds=2, record=tmp_path, record_every=2)
+    assert [rows[0, 0] for rows in open_recording(tmp_path).rounds()] == [1, 1, 5]
+    with pytest.raises(ValueError, match="rounds of 7 coordinates, and this model has 6"):
+        play("median", [client(1)] * 3, start={"weight": START["weight"]}, record=tmp_path)
+    np.save(tmp_path / "mine.npy", np.ones((2, 7)))
+    with pytest.raises(ValueError, match="arrays that no server recorded"):
         RobustStrategy("median", record=tmp_path)
 
 
