@@ -14,7 +14,7 @@ from byzgame.study.rating.standard import ensemble, standard_study
 HERE = Path(__file__).parent
 # Of 0.25, 0.5 and 1, it gave the mean the best validation accuracy at ε = 10, on a seed not used here.
 CLIP = 0.25
-EPSILONS = (10, 100, 1_000, 10_000)
+EPSILONS = {"client": (10, 100, 1_000, 10_000), "server": (10, 100, 1_000)}
 NOISY = {"client": ("deskew(history_filter)", "median"), "server": ("mean", "trmean")}
 POOLED = ("deskew(caf)", "median")
 
@@ -22,7 +22,7 @@ POOLED = ("deskew(caf)", "median")
 def cases() -> Iterator[tuple[str, dict[str, Any]]]:
     """Each defence with a [privacy] table."""
     for where, rules in NOISY.items():
-        for noise in ({}, *({"epsilon": each} for each in EPSILONS)):
+        for noise in ({}, *({"epsilon": each} for each in EPSILONS[where])):
             yield from ((rule, {"clip": CLIP, "where": where} | noise) for rule in rules)
     yield from ((rule, {"secure_sum": size}) for size in (1, 2, 4) for rule in POOLED)
 

@@ -11,7 +11,8 @@ from ..rules.base import Memory, Rule
 
 
 def forged_through_channel(attack: Attack, scene: Scene, memory: Memory) -> Forgery:
-    channel, target = scene.round.channel, scene.round.channel and attack.target()
+    channel = scene.round.channel
+    target = attack.target() if channel else None
     if not target or (whole := channel.around(target)) is target:
         return attack.forge(scene, memory)
     # A rule's memory is kept under its place, which each wrapper moves one step down.

@@ -109,6 +109,8 @@ class Setting:
         later = names[names.index("inclusion") + 1 :]
         unsaid = {name for name in later if getattr(self, name) == getattr(Setting, name)}
         values = {name: getattr(self, name) for name in names if name not in unsaid}
+        # A stored cell must equal what JSON gives back, and that has no tuples.
+        values |= {key: list(each) for key, each in values.items() if isinstance(each, tuple)}
         return {
             key: str(each) if isinstance(each, Named | Backdoor) else each for key, each in values.items()
         }

@@ -50,7 +50,8 @@ class SavedPrivacy(BaseModel):
 
     def between_weights(self) -> Privacy:
         terms = self.model_dump(exclude={"update_scale"})
-        return Privacy(**terms | {"clip": self.clip and self.clip * self.update_scale})
+        terms["clip"] = self.clip and self.clip * self.update_scale
+        return Privacy(**terms)
 
 
 class _Stored(BaseModel):

@@ -25,7 +25,9 @@ def plans(**tables):
     return make_plans(parse_study(SMALL | tables), Path())
 
 
-def test_a_report_gives_the_epsilon_of_the_whole_run_and_trains_only_what_it_covers(tmp_path, blank_figures):
+def test_a_report_gives_the_epsilon_of_the_whole_run_and_trains_only_what_it_covers(
+    tmp_path, blank_figures, computed
+):
     privacy = {"clip": 0.5, "epsilon": 50, "where": "server", "secure_sum": 2}
     run_study(SMALL | {"privacy": privacy}, out=tmp_path, workers=1, device="cpu")
     (point,), summary = load_run(tmp_path).record.points, json.loads((tmp_path / "summary.json").read_text())
@@ -39,6 +41,9 @@ def test_a_report_gives_the_epsilon_of_the_whole_run_and_trains_only_what_it_cov
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "(ε = 50, δ = 1e-05)" in page
     assert "groups of 2 clients" in page
+    cells = len(computed)
+    run_study(SMALL | {"privacy": privacy}, out=tmp_path, workers=1, device="cpu", report=False)
+    assert len(computed) == cells > 0
 
 
 def test_a_study_with_no_noise_claims_no_epsilon_and_keeps_its_cells(unbroken):

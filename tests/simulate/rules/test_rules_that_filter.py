@@ -72,14 +72,14 @@ def signguard(x, f):
     return clipped(x, median_length(x))[kept].mean(0)
 
 
-def foolsgold_weights(histories):
+def foolsgold_weights(histories, established):
     similar = 1 - cdist(histories, histories, "cosine") - np.eye(len(histories))
     most = similar.max(1)
     for i, j in np.ndindex(similar.shape):
         if most[i] < most[j]:
             similar[i, j] *= most[i] / most[j]
     weights = np.clip(1 - similar.max(1), 1e-300, 1)
-    weights = np.minimum(weights / weights.max(), 0.99)
+    weights = np.minimum(weights / weights[established].max(), 0.99)
     return np.clip(np.log(weights / (1 - weights)) + 0.5, 0, 1)
 
 
@@ -193,12 +193,14 @@ def test_foolsgold_follows_each_client_by_id(rule, back_end):
     random, server, histories = np.random.default_rng(0), Server(rule), np.zeros((9, 12))
     habits = random.normal(size=(9, 12))
     habits[:3] = habits[0]
-    partial = 0
+    partial, rounds = 0, np.zeros(9)
     for _ in range(8):
         ids = random.permutation(9)[:7]
+        rounds[ids] += 1
+        trust = np.minimum(1, rounds[ids] / np.median(rounds[ids]))
         updates = habits[ids] + 0.8 * random.normal(size=(7, 12))
         histories[ids] += updates
-        weights = foolsgold_weights(histories[ids])
+        weights = foolsgold_weights(histories[ids], established=trust == 1) * trust
         partial += ((weights > 0) & (weights < 1)).sum()
         output = server.aggregate(updates, clients=[f"node {number}" for number in ids])
         assert output == pytest.approx(np.average(updates, 0, weights))
