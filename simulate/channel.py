@@ -17,7 +17,7 @@ from .rules.mean import FedAvg
 from .rules.sensitivity import damping
 
 
-class Stage(Named, kind="stage"):
+class ChannelStage(Named, kind="stage"):
     """One step on the way. The clients' stages come first, and attackers skip those."""
 
     BY_CLIENT: ClassVar[bool] = False
@@ -51,7 +51,7 @@ class Stage(Named, kind="stage"):
 
 
 @dataclass(frozen=True)
-class Sign(Stage, name="sign"):
+class Sign(ChannelStage, name="sign"):
     """Only the sign of each coordinate arrives. An update that is not finite stays so."""
 
     def each(self, rows: Tensor) -> Tensor:
@@ -59,7 +59,7 @@ class Sign(Stage, name="sign"):
 
 
 @dataclass(frozen=True)
-class LengthLimit(Stage, name="clip"):
+class LengthLimit(ChannelStage, name="clip"):
     """The server shortens each update to at most `radius`."""
 
     radius: PositiveFloat
@@ -80,7 +80,7 @@ class ClientLengthLimit(LengthLimit, name="client_clip"):
 
 
 @dataclass(frozen=True)
-class AddedNoise(Stage, name="noise"):
+class AddedNoise(ChannelStage, name="noise"):
     """A client adds N(0, sigma²) noise to each coordinate of its update."""
 
     REVISION = 2
@@ -93,7 +93,7 @@ class AddedNoise(Stage, name="noise"):
 
 
 @dataclass(frozen=True)
-class SecureSum(Stage, name="secure_sum"):
+class SecureSum(ChannelStage, name="secure_sum"):
     """The rule sees only the means of secret random groups of `size` clients."""
 
     size: PositiveInt
@@ -120,7 +120,7 @@ class SecureSum(Stage, name="secure_sum"):
 
 
 @dataclass(frozen=True)
-class ServerNoise(Stage, name="server_noise"):
+class ServerNoise(ChannelStage, name="server_noise"):
     """The server adds N(0, sigma²) noise to each coordinate of the sum that the rule averages."""
 
     sigma: PositiveFloat
@@ -142,7 +142,7 @@ class ServerNoise(Stage, name="server_noise"):
 
 @dataclass(frozen=True)
 class Channel:
-    stages: tuple[Stage, ...] = ()
+    stages: tuple[ChannelStage, ...] = ()
 
     def __bool__(self) -> bool:
         return bool(self.stages)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ..channel import AddedNoise, ClientLengthLimit, LengthLimit, SecureSum, ServerNoise, Stage
+from ..channel import AddedNoise, ChannelStage, ClientLengthLimit, LengthLimit, SecureSum, ServerNoise
 from .accounting import epsilon_spent, noise_needed
 
 _SMALLEST, _LARGEST = 1e-9, 1e9
@@ -50,8 +50,8 @@ class Privacy:
         return (self.noise or 0) * (self.clip or 0)
 
     @property
-    def stages(self) -> tuple[Stage, ...]:
-        stages: list[Stage] = []
+    def stages(self) -> tuple[ChannelStage, ...]:
+        stages: list[ChannelStage] = []
         if self.clip:
             # A server that sees only sums cannot clip what went into them.
             enforced = self.where == "server" and self.secure_sum == 1

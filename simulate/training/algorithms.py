@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from ..channel import Sign, Stage
+from ..channel import ChannelStage, Sign
 from ..core.fixed import Real, scaled_sum, settled
 from ..core.names import Named
 
@@ -42,7 +42,7 @@ class ClientAlgorithm(Named, kind="algorithm"):
     # Whether an update is a change of the weights. Otherwise it is a gradient, which the server scales.
     SENDS_MOVES: ClassVar[bool] = False
     # What the server does to every update, so that attackers can send nothing that a client could not.
-    ENFORCED: ClassVar[tuple[Stage, ...]] = ()
+    ENFORCED: ClassVar[tuple[ChannelStage, ...]] = ()
 
     @abstractmethod
     def updates(self, work: LocalWork) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,7 @@ from typing import Any
 from ...gametheory.sampling import attacker_quantile
 from ..attacks import Attack
 from ..attacks.backdoor import planter_in
-from ..channel import Channel, Stage
+from ..channel import Channel, ChannelStage
 from ..core.names import Named
 from ..data.backdoor import Backdoor
 from ..data.dataset import Dataset
@@ -73,7 +73,7 @@ class Setting:
         for key, family in families.items():
             method = family.parse(getattr(self, key))
             object.__setattr__(self, key, str(method) if method.name in family.registry else method)
-        object.__setattr__(self, "stages", tuple(str(Stage.parse(each)) for each in self.stages))
+        object.__setattr__(self, "stages", tuple(str(ChannelStage.parse(each)) for each in self.stages))
         _check_population(self.clients, self.byzantine, self.sampled)
         for key in ("rounds", "batch_size", "local_steps", "evaluations"):
             self._require(key, getattr(self, key) is None or getattr(self, key) >= 1, "at least 1")
@@ -125,7 +125,7 @@ class Setting:
 
     @cached_property
     def channel(self) -> Channel:
-        return Channel((*self.client_algorithm.ENFORCED, *map(Stage.parse, self.stages)))
+        return Channel((*self.client_algorithm.ENFORCED, *map(ChannelStage.parse, self.stages)))
 
     @cached_property
     def server_optimizer(self) -> ServerOptimizer:

@@ -151,6 +151,8 @@ def test_a_paper_that_is_run_again_uses_the_stored_cells(stored, byzgame):
 def test_an_interrupted_run_goes_on_from_its_checkpoints(stored, compute, monkeypatch):
     # Its revision has since capped huge updates. This study has none, and it alone stored a rule's memory.
     monkeypatch.setattr(type(parse_rule("foolsgold")), "REVISION", 1)
+    # Nor did it hold newcomers back then.
+    monkeypatch.setattr("byzgame.simulate.rules.newcomers.PROBATION", 1)
     folder = stored("interrupted", "unbroken")
     with pytest.raises(ValueError, match="finished"):
         load_run(folder)

@@ -9,7 +9,7 @@ from sklearn.metrics import balanced_accuracy_score
 from torch.nn.functional import cross_entropy, mse_loss, one_hot
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from byzgame.simulate.channel import Stage
+from byzgame.simulate.channel import ChannelStage
 from byzgame.simulate.core.streams import Stream
 from byzgame.simulate.data.task import Loss, Metric
 from byzgame.simulate.engine.run import Training
@@ -40,7 +40,7 @@ class Proximal(ClientAlgorithm, name="proximal_example"):
 
 
 @dataclass(frozen=True)
-class Squashed(Stage, name="squashed_example"):
+class Squashed(ChannelStage, name="squashed_example"):
     def each(self, rows):
         return (50 * rows).tanh()
 
