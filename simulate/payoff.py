@@ -12,6 +12,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from .aiming import forged_through_channel
 from .attacks import Attack, Memory
 from .attacks.base import expected
 from .attacks.blind import NoAttack
@@ -22,7 +23,6 @@ from .core.arrays import as_count, as_rows
 from .core.names import Named
 from .core.state_dicts import StateDicts, holds_state_dicts
 from .core.streams import Stream
-from .engine.aiming import forged_through_channel
 from .engine.trajectory import MeasuredRound
 from .geometry.poisoned import candidates_at_once
 from .geometry.updates import Updates

@@ -55,10 +55,24 @@ _UNUSED = ServerState(torch.tensor(0), torch.empty(0), {}, {})
 class Server:
     """Applies a rule round after round, and keeps the rule's memory, the optimiser's state and the round.
 
-    The rule is told that up to `f` updates a round may be Byzantine: by default the most that it admits, and
-    under half of the round. With no `seed`, a random rule draws from the operating system once each round's
-    updates are in, as a deployed server should. `move` applies the `optimizer`, named as in a study. A
-    client that has been absent for `forget_after` rounds is forgotten, and would come back as a newcomer.
+    Args:
+        rule: A rule's name, a rule, or a plain function.
+        f: How many updates a round may be Byzantine. By default it is the most that the rule admits, and
+            under half of the round.
+        seed: With none, a random rule draws from the operating system once each round's updates are in, as a
+            deployed server should.
+        optimizer: What `move` applies, named as in a study.
+        forget_after: A client that has been absent for more rounds is forgotten, and returns as a newcomer.
+
+    Examples:
+        >>> import numpy as np
+        >>> from byzgame.simulate import Server
+        >>> server, updates = Server("centered_clipping(1)", optimizer="fedavgm(0.5)"), np.full((3, 1), 5.0)
+        >>> model = np.zeros(1)
+        >>> for _ in range(2):
+        ...     model = server.move(model, server.aggregate(updates, clients=["a", "b", "c"]))
+        >>> model
+        array([-3.5])
     """
 
     def __init__(
@@ -89,7 +103,21 @@ class Server:
         parameters: Any = None,
         shapes: Sequence[Sequence[int]] | None = None,
     ) -> Any:
-        """One round, as `aggregate` describes it. `clients` holds each update's id; by default, its place."""
+        """Apply the rule to one round, and remember the round.
+
+        Args:
+            updates: A matrix with a row for each client, or a state dict or a list of layers for each.
+            clients: Each update's id, which must last from round to round. By default it is its place.
+            root: The server's own update from clean data.
+            root_loss: Gives the loss on that data after the model steps by an update.
+            sizes: The clients' sample counts.
+            class_roots: The server's own update on each class of that data.
+            parameters: The global model.
+            shapes: The shapes of the tensors that lie end to end in a row.
+
+        Returns:
+            The aggregate, in the form of one update. The function `aggregate` says which rules need what.
+        """
         if holds_state_dicts(updates):
             given = StateDicts(updates, "updates")
             flat = given.root_data(root, root_loss, class_roots) | given.model(parameters, shapes)
@@ -131,7 +159,16 @@ class Server:
         return same_kind(aggregate, updates)
 
     def move(self, parameters: Any, aggregate: Any, rate: float = 1.0) -> Any:
-        """The flat `parameters` after the optimiser's step by an `aggregate`, as the same kind of array."""
+        """Take the optimiser's step.
+
+        Args:
+            parameters: The model, as one flat vector.
+            aggregate: What `aggregate` returned.
+            rate: The server's learning rate in this round.
+
+        Returns:
+            The new model, as the same kind of array.
+        """
         model = as_tensor(parameters, "parameters")
         if model.ndim != 1:
             raise ValueError(f"parameters must be one flat vector, not of the shape {tuple(model.shape)}")
@@ -140,12 +177,20 @@ class Server:
         )
 
     def state_dict(self) -> dict[str, Any]:
-        """A copy of all that the server has learnt. `torch.save` can store it, and `torch.load` read it."""
+        """Copy all that the server has learnt.
+
+        Returns:
+            A dictionary that `torch.save` can store and `torch.load` can read.
+        """
         names = {"format": STATE_FORMAT, "rule": str(self.rule), "optimizer": str(self.optimizer)}
         return deepcopy(names | {"clients": self._roster.last_seen, "state": self.state._asdict()})
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
-        """Go on from the `state_dict()` of a server with the same rule and optimiser."""
+        """Go on from where another server was.
+
+        Args:
+            saved: The `state_dict()` of a server with the same rule and optimiser.
+        """
         if not isinstance(saved, Mapping) or "format" not in saved:
             raise ValueError("this is not what a Server's state_dict() returns")
         for key, own in {

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..aiming import forged_through_channel
 from ..attacks import Attack
 from ..attacks.base import Forgery
 from ..attacks.blind import if_awake
@@ -21,7 +22,6 @@ from ..models.closed_form import Views
 from ..rules.base import Memory, RoundLog, ServerModel
 from ..server import Server, ServerState
 from ..training.setting import Setting
-from .aiming import forged_through_channel
 from .clients import Clients, Cohort
 from .draws import Draws, Moment
 from .foresight import Foresight

@@ -48,26 +48,38 @@ _STAYS = "aggregate_train: the model stays as it was, since "
 
 
 class RobustStrategy(FedAvg):
-    """Flower's FedAvg, with the mean replaced by a `defense`: a strategy.json, a rule's name, or a rule.
+    """Flower's FedAvg, with the mean replaced by a defence.
 
-    The rule is told that up to `f` replies a round may be Byzantine: by default the file's f, or else the
-    most that the rule admits. If too few replies are valid for a given f, the model stays as it was. A mix is
-    drawn from the operating system's randomness once the replies are in, and the draw is neither sent nor
-    logged. Bad replies are dropped and counted; sample counts are ignored.
+    Bad replies are dropped and counted, and sample counts are ignored. A mix is drawn from the operating
+    system's randomness once the replies are in, and the draw is neither sent nor logged.
 
-    The aggregate moves the model through an `optimizer` at a `server_learning_rate` that follows a
-    `schedule`. They are named as in a study, and default to the file's, or else to a plain step.
+    Args:
+        defense: A strategy.json, a rule's name, or a rule.
+        f: How many replies a round may be Byzantine: by default the file's f, or else the most that the rule
+            admits. If too few replies are valid for a given f, the model stays as it was.
+        root_train_fn: Trains the arrays on the server's clean data as a client would, and returns them.
+        root_loss_fn: Returns the arrays' loss on that data.
+        class_train_fn: Trains the arrays on each class of that data apart, and returns a list of them.
+        optimizer: Moves the model by the aggregate. Like the next two, it is named as in a study, and
+            defaults to the file's, or else to a plain step.
+        server_learning_rate: The optimiser's rate.
+        schedule: How that rate changes over the rounds.
+        record: A folder in which to save the updates, for `byzgame payoff --updates`.
+        record_every: How often a round is saved there.
+        state: A folder in which everything is saved after each round. `start` goes on from it.
+        log: A CSV file for each node's weight, distance from the aggregate and audit flags in each round. By
+            default it is nodes.csv in the `state` folder.
+        on_round: Is called with the round and a dictionary of those numbers.
+        names: Leads from nodes' ids to their names.
+        forget_after: A node that has not been connected for more rounds is forgotten.
+        privacy: The keys of a study's [privacy] table, in place of the file's.
+        **options: Any of FedAvg's.
 
-    Rules that need clean data on the server take callbacks: `root_train_fn(arrays)` trains on that data as a
-    client would and returns the weights, and `root_loss_fn(arrays)` returns the loss on it.
-    `class_train_fn(arrays)` trains on each class of that data apart, and returns a list of the weights. With
-    a `record` folder, every `record_every`-th round's updates are saved for `byzgame payoff --updates`.
-
-    With a `state` folder, everything is saved after each round, and `start` goes on from there. Each node's
-    weight, distance from the aggregate and audit flags are added to the CSV file `log`, by default in that
-    folder, and are passed to `on_round(server_round, scalars)`. `names` leads from nodes' ids to their names.
-    A node that has not been connected for `forget_after` rounds is forgotten. `privacy` has the keys of a
-    study's [privacy] table, and replaces the file's. Other `options` are FedAvg's.
+    Examples:
+        >>> from byzgame.study.flower import RobustStrategy
+        >>> strategy = RobustStrategy("trmean", f=2, state="server", fraction_train=0.5)
+        >>> strategy.min_train_nodes
+        5
     """
 
     def __init__(
@@ -119,7 +131,16 @@ class RobustStrategy(FedAvg):
         self._inside_start = False
 
     def start(self, grid: Grid, *arguments: Any, **options: Any) -> Result:
-        """Run the rounds, or those that are left. It takes what Flower's `Strategy.start` takes."""
+        """Run the rounds, or those that the `state` folder has left.
+
+        Args:
+            grid: Flower's grid.
+            *arguments: What Flower's `Strategy.start` takes, such as the initial arrays and the rounds.
+            **options: The same, by name.
+
+        Returns:
+            Flower's result, with the final arrays and the metrics of the rounds that this call ran.
+        """
         call = inspect.signature(super().start).bind(grid, *arguments, **options)
         call.apply_defaults()
         self._update.rounds = call.arguments["num_rounds"]

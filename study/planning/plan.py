@@ -26,11 +26,12 @@ from ...simulate.data.dataset import Dataset
 from ...simulate.data.task import Task
 from ...simulate.optimization.optimizers import ServerOptimizer
 from ...simulate.plugins import forget_snapshots, plugins_behind
+from ...simulate.privacy.terms import Privacy
 from ...simulate.rules.bounds import published_bound
+from ...simulate.training.private_setting import with_privacy
 from ...simulate.training.setting import Setting, default_f
 from .admission import NoRuleAdmitted, objection, within_admitted
 from .own_functions import OwnFunctions
-from .privacy import with_privacy
 from .resources import NO_TARGET, Resources
 from .stamped_samples import backdoor_record
 from .study_file import FederationTable, PrecisionTable, Study
@@ -173,7 +174,8 @@ def _plan(
     )
     # Any of the rates may be impossible.
     setting = [replace(setting, learning_rate=rate) for rate in rates][len(rates) // 2]
-    setting, privacy = with_privacy(setting, study.privacy)
+    setting, terms = with_privacy(setting, Privacy(**study.privacy.model_dump()))
+    privacy = terms and PrivacyRecord(**vars(terms), of_moves=setting.client_algorithm.SENDS_MOVES)
     labels = [text if "{" in text else str(rule) for text, rule in zip(templates or [], rules, strict=True)]
     not_admitted = {}
     if swept and not saved:

@@ -8,10 +8,10 @@ import torch
 from scipy.stats import norm
 
 from byzgame.simulate import Attack, Rule, Server, craft
+from byzgame.simulate.aiming import forged_through_channel
 from byzgame.simulate.attacks.scene import Round, Scene
 from byzgame.simulate.channel import AddedNoise, Channel, ServerNoise
 from byzgame.simulate.core.streams import Stream
-from byzgame.simulate.engine.aiming import forged_through_channel
 from byzgame.simulate.engine.run import Training
 from byzgame.simulate.privacy.terms import Privacy
 from byzgame.simulate.rules.sensitivity import damping

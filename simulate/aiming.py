@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from ..attacks import Attack
-from ..attacks.base import Forgery
-from ..attacks.scene import Scene
-from ..rules.base import Memory, Rule
+from .attacks import Attack
+from .attacks.base import Forgery
+from .attacks.scene import Scene
+from .rules.base import Memory, Rule
 
 
 def forged_through_channel(attack: Attack, scene: Scene, memory: Memory) -> Forgery:
