@@ -59,6 +59,11 @@ def test_every_aggregator_trains_and_ends_where_our_rule_does():
 def test_trying_centred_clipping_out_leaves_its_momentum_alone():
     theirs = byzfl("aggregators").CenteredClipping(tau=0.1)
     rules = {"theirs": theirs, "ours": "centered_clipping(radius=0.1, steps=1)"}
+    chain = byzfl("fed_framework.robust_aggregator").RobustAggregator(
+        {"name": "CenteredClipping", "parameters": {"tau": 0.1}}, [{"name": "NNM", "parameters": {"f": 2}}]
+    )
+    mixed = final([chain.aggregate_vectors, f"nnm({rules['ours']})"], "ipm(epsilon=3)", "rule")
+    assert mixed.iloc[0] == pytest.approx(mixed.iloc[1], rel=1e-4)
     scores = final(rules, "she({rule}, direction='std')", "rule")
     assert (scores["theirs"], theirs.m) == (pytest.approx(scores["ours"], rel=1e-3), None)
 
