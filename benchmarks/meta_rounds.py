@@ -184,9 +184,8 @@ class Memory(TorchDispatchMode):
 def peak_memory(dataset, setting, rule, attack):
     federation = Federation(dataset, setting, 0, "meta")
     with on_meta_tensors(), Memory() as memory:
-        run = Training(federation, rule, attack, evaluate=False)
-        run.step()
-    return memory.peak, Footprint.of(dataset, setting, run.federation.parameters).each
+        Training(federation, rule, attack, evaluate=False).step()
+    return memory.peak, Footprint.of(dataset, setting, federation.parameters).each
 
 
 def program_rows():
@@ -205,11 +204,15 @@ def program_rows():
 
 def memory_rows():
     dataset = noise_images((3, 32, 32))
-    for mode, setting in {"5 local steps": LARGE, "momentum": replace(LARGE, local_steps=None)}.items():
-        for attack in ("she", "lookahead"):
-            peak, estimate = peak_memory(dataset, setting, "trmean", f"{attack}(trmean)")
-            found = {"clients send": mode, "attack": f"`{attack}`", "peak": megabytes(peak)}
-            yield found | {"estimate": megabytes(estimate), "target": verdict("16 GB", peak < CARD)}
+    momentum = replace(LARGE, local_steps=None)
+    for mode, setting, attack in [
+        ("5 local steps", LARGE, "she"),
+        ("5 local steps", LARGE, "lookahead"),
+        ("momentum", momentum, "she"),
+    ]:
+        peak, estimate = peak_memory(dataset, setting, "trmean", f"{attack}(trmean)")
+        found = {"clients send": mode, "attack": f"`{attack}`", "peak": megabytes(peak)}
+        yield found | {"estimate": megabytes(estimate), "target": verdict("16 GB", peak < CARD)}
 
 
 def main():

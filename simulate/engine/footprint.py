@@ -9,7 +9,7 @@ from ..data.dataset import Dataset
 from ..geometry.updates import COPIES_OF_A_ROUND
 from ..models.built_in import Model
 from ..training.federation import POOLED_SAMPLES, Federation
-from ..training.horizon import default_horizon
+from ..training.horizon import foreseen_models
 from ..training.setting import Setting
 from . import replay
 
@@ -44,7 +44,9 @@ class Footprint(NamedTuple):
             * keepers
             * len(setting.client_algorithm.first_kept(torch.zeros(1), setting.momentum))
         )
-        rows = (COPIES_OF_A_ROUND + _MORE_COPIES_OF_A_ROUND) * setting.n + foreseen_models(setting)
+        rows = (COPIES_OF_A_ROUND + _MORE_COPIES_OF_A_ROUND) * setting.n + foreseen_models(
+            setting, parameters
+        )
         # Each run may have a seed, and so held-out samples, of its own.
         samples = setting.n * setting.batch_size + setting.validation_samples(dataset) + setting.root_samples
         each = kept + round(4 * parameters * rows) + sample * (samples + 2 * POOLED_SAMPLES) + _SEARCH_BYTES
@@ -56,11 +58,6 @@ class Footprint(NamedTuple):
     def runs_in(self, free_bytes: int) -> int:
         room = _SHARE_OF_A_CARD * free_bytes - self.shared
         return max(1, min(int(room // self.each), _CHECKPOINT_BYTES // max(1, self.kept)))
-
-
-def foreseen_models(setting: Setting) -> int:
-    """An attacker who looks ahead keeps a model and a gradient for each step that it foresees."""
-    return 2 * default_horizon(setting) * setting.client_algorithm.batches
 
 
 def runs_at_once(federation: Federation) -> int:

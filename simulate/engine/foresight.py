@@ -7,7 +7,6 @@ at hand, the server's optimiser steps, and the harm at the end is differentiated
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from itertools import count
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -19,9 +18,10 @@ from ..core.fixed import Real, across_runs, settled, shapes_are_fixed
 from ..core.streams import Stream
 from ..data.task import Loss
 from ..models.closed_form import Views
+from ..optimization.adjoint import Carry, slope_through
 from ..rules.base import Memory
 from ..training.algorithms import LocalWork
-from ..training.horizon import default_horizon, smoothing_factor
+from ..training.horizon import default_horizon, rounds_held, smoothing_factor
 from .clients import Clients, learning_rate
 from .draws import Moment
 
@@ -115,46 +115,52 @@ class Foresight:
         algorithm, momentum, _ = setting.client_algorithm.smoothed(setting.momentum)
         loss = federation.network.loss
         nudge = WIDE_NUDGE if len(algorithm.first_kept(now.mean[0], momentum)) else NARROW_NUDGE
-        on_a_batch, horizon = partial(self._on_a_batch, now, count()), now.server_rates.shape[1]
+        on_a_batch, horizon = partial(self._on_a_batch, now), now.server_rates.shape[1]
         rate = (
             now.learning_rate[:, None].to(now.mean.dtype)
             if isinstance(now.learning_rate, Tensor)
             else now.learning_rate
         )
 
-        def gradients(models: Tensor, step: int) -> Any:
-            return _Gradient.apply(models, on_a_batch(now.samples, loss, setting.weight_decay), nudge)
-
         started = now.mean.new_ones(len(now.mean), dtype=torch.bool)
         reach = _FURTHEST * now.model.norm(dim=1).clamp(min=1)
-        state = {key: each.view(len(each), -1) for key, each in now.optimizer_state.items()}
+        server_rates = now.server_rates[:, :, None].unbind(1)
+
+        def advance(carry: Carry, bias: Tensor, ahead: int) -> Carry:
+            def gradients(models: Tensor, step: int) -> Any:
+                turn = (ahead - 1) * algorithm.batches + step
+                return _Gradient.apply(
+                    models, on_a_batch(turn, now.samples, loss, setting.weight_decay), nudge
+                )
+
+            state, sent = dict(carry), now.mean
+            model, kept, sound = state.pop("model"), state.pop("kept"), state.pop("sound")
+            if ahead:
+                sent, kept = algorithm.updates(LocalWork(model, gradients, kept, started, rate, momentum))
+            moved, state = setting.server_optimizer.step(model, sent + bias, server_rates[ahead], state)
+            sound = sound & (vector_norm(moved.detach() - now.model, dim=1) < reach)
+            model = moved if settled(sound.all()) is True else moved.where(sound[:, None], model)
+            return state | {"model": model, "kept": kept, "sound": sound}
+
         kept = torch.vmap(algorithm.kept_after, (0, 0, None))(now.mean, now.model, momentum)
-        model, sent, models, sound = now.model, now.mean, [], started
-        with torch.enable_grad():
-            bias = now.bias.detach().requires_grad_()
-            for ahead, server_rate in enumerate(now.server_rates[:, :, None].unbind(1)):
-                if ahead:
-                    sent, kept = algorithm.updates(LocalWork(model, gradients, kept, started, rate, momentum))
-                moved, state = setting.server_optimizer.step(model, sent + bias, server_rate, state)
-                sound = sound & (vector_norm(moved.detach() - now.model, dim=1) < reach)
-                model = moved if settled(sound.all()) is True else moved.where(sound[:, None], model)
-                models.append(model)
-        stride = max(1, round(horizon / 2 / _JUDGED_ROUNDS))
-        judged = models[horizon // 2 :][::-stride][:_JUDGED_ROUNDS]
-        harm = loss if now.goal else federation.task.harm
-        slopes = [
-            on_a_batch(now.goal or now.samples, harm, 0.0)(each.detach()) / len(judged) for each in judged
-        ]
-        # A card's own thread for backward passes would not know that shapes are fixed.
-        with torch.autograd.set_multithreading_enabled(False):
-            slope = torch.autograd.grad(judged, bias, slopes)[0]
-        return -slope if now.goal else slope
+        first = {key: each.view(len(each), -1) for key, each in now.optimizer_state.items()}
+        first |= {"model": now.model, "kept": kept, "sound": started}
+        stride, harm = max(1, round(horizon / 2 / _JUDGED_ROUNDS)), loss if now.goal else federation.task.harm
+        judged = range(horizon // 2, horizon)[::-stride][:_JUDGED_ROUNDS]
+        harms = {
+            ahead: on_a_batch(turn, now.goal or now.samples, harm, 0.0)
+            for turn, ahead in enumerate(judged, (horizon - 1) * algorithm.batches)
+        }
+        stretch = rounds_held(horizon, algorithm.batches, federation.parameters)
+        return slope_through(advance, first, now.bias, harms, stretch) / (
+            -len(judged) if now.goal else len(judged)
+        )
 
     def _on_a_batch(
-        self, now: "_Outset", turns: "count[int]", pool: Labelled, loss: Loss, decay: float
+        self, now: "_Outset", turn: int, pool: Labelled, loss: Loss, decay: float
     ) -> Callable[[Tensor], Tensor]:
-        """The gradient on the next batch, as a function of each run's model."""
-        turn, (runs, size) = next(turns) % now.starts.shape[1], pool[1].shape[:2]
+        """The gradient on one of the outset's batches, as a function of each run's model."""
+        turn, (runs, size) = turn % now.starts.shape[1], pool[1].shape[:2]
         keys, network = None if now.keys is None else now.keys[:, turn], self.clients.federation.network
 
         if shapes_are_fixed():

@@ -1,4 +1,4 @@
-"""How many rounds it pays an attacker to look ahead."""
+"""How many rounds it pays an attacker to look ahead, and the memory that this takes."""
 
 import math
 from functools import lru_cache
@@ -10,6 +10,8 @@ from .setting import Setting
 
 # The horizon that suits a step of this length for a gradient of 1, and the limits of the default.
 _HORIZON, _AT_RATE, _SHORTEST, _LONGEST = 15, 0.5, 6, 100
+# A foreseen run that would hold more numbers than this is differentiated a stretch at a time.
+_NUMBERS_HELD = 1 << 28
 
 
 @lru_cache(maxsize=1)
@@ -31,3 +33,17 @@ def smoothing_factor(setting: Setting) -> float:
     """What the server's rate is multiplied by, for the smoothed form of the clients' algorithm."""
     algorithm = setting.client_algorithm.smoothed(setting.momentum)[0]
     return algorithm.server_rate(setting.learning_rate, setting.n) / setting.plain_step
+
+
+def rounds_held(horizon: int, batches: int, parameters: int) -> int:
+    """Each foreseen step holds a model and a gradient, and each stretch of rounds its start."""
+    if 2 * horizon * batches * parameters <= _NUMBERS_HELD:
+        return horizon
+    return math.ceil(math.sqrt(horizon / batches))
+
+
+def foreseen_models(setting: Setting, parameters: int) -> int:
+    """The copies of the model that an attacker who looks ahead holds. A start may have four."""
+    horizon, batches = default_horizon(setting), setting.client_algorithm.batches
+    held = rounds_held(horizon, batches, parameters)
+    return 2 * held * batches + 4 * ((horizon - 1) // held)

@@ -5,10 +5,10 @@ import math
 import psutil
 import torch
 
-from ...simulate.engine.footprint import foreseen_models
 from ...simulate.geometry.poisoned import candidates_at_once
 from ...simulate.geometry.updates import COPIES_OF_A_ROUND
 from ...simulate.models.built_in import Model
+from ...simulate.training.horizon import foreseen_models
 from .plan import PointPlan
 
 # Python with torch, Numba and pandas loaded.
@@ -32,7 +32,7 @@ def worker_memory(plan: PointPlan) -> int:
     rows = round(COPIES_OF_A_ROUND * setting.n) + (COPIES_OF_CLIENTS * setting.clients if keeps else 0)
     if any(rule.needs_class_roots for rule in plan.rules):  # The server's, and the attackers' guess at them.
         rows += 2 * COPIES_OF_CLIENTS * min(dataset.classes, setting.root_samples)
-    rows += foreseen_models(setting)
+    rows += foreseen_models(setting, setting.parameter_count(dataset))
     # Places in the data are drawn for every client, and the samples are fetched for those of the round.
     batches = setting.batch_size * (8 * setting.clients + 4 * setting.n * math.prod(dataset.shape))
     pairs = BYTES_FOR_A_PAIR * setting.n**2 * (1 + 2 * min(CANDIDATES, candidates_at_once(setting.n)))

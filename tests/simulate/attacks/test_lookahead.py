@@ -18,6 +18,7 @@ from byzgame.simulate.core.streams import Stream
 from byzgame.simulate.engine import foresight
 from byzgame.simulate.engine.run import Training
 from byzgame.simulate.models.user_model import InMemory, UserModel
+from byzgame.simulate.training import horizon
 from byzgame.simulate.training.federation import Federation
 from byzgame.simulate.training.horizon import default_horizon
 from byzgame.simulate.training.setting import Setting
@@ -81,6 +82,18 @@ def test_the_foreseen_slope_is_that_of_an_unroll_in_plain_autograd(digits, next_
     federation.attackers_samples = inputs, labels
     found = next_round(Training(federation, "mean", "none")).model.foresee(mean, start, 4)
     assert (found - expected).norm() < 0.02 * expected.norm()
+
+
+@pytest.mark.parametrize(
+    "change", [{"optimizer": "fedadam", "learning_rate": 0.01}, MODES["local steps"]], ids=str
+)
+def test_foreseeing_a_stretch_at_a_time_gives_the_same_slope(digits, next_round, change, monkeypatch):
+    round = next_round(Training(Federation(digits, replace(SMALL, **change), 0), "mean", "none"))
+    mean = round.honest.mean(0)
+    whole = round.model.foresee(mean, 0.1 * mean, 11)
+    monkeypatch.setattr(horizon, "_NUMBERS_HELD", 0)
+    assert horizon.rounds_held(11, 2, len(mean)) == 3
+    assert (round.model.foresee(mean, 0.1 * mean, 11) - whole).norm() < 1e-3 * whole.norm()
 
 
 def pushed(rule, honest, direction, h=3, memories=None):
