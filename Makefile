@@ -25,6 +25,7 @@ bench: $(DEVELOPING) $(PFL)
 	PYTHONPATH=$(PFL) $(BIN)/python benchmarks/speed.py
 	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/solver.py
 	$(BIN)/python benchmarks/workers.py
+	$(BIN)/python benchmarks/meta_rounds.py
 
 # Installs nothing: it uses the Python that has the CUDA build of PyTorch.
 gpu-check:

@@ -1,4 +1,4 @@
-"""The figures of docs/performance.md, apart from those of the solver and the workers."""
+"""The figures of docs/performance.md, apart from those of the solver, the workers and meta tensors."""
 
 import os
 
@@ -7,7 +7,6 @@ import against_release
 import columns
 import first_run
 import many_clients
-import meta_rounds
 import payoff_matrix
 import plain_function
 import planning_round
@@ -33,5 +32,4 @@ print_table("Columns", list(columns.costs("cpu")))
 scale.main()
 many_clients.main()
 print_table("Estimated memory", list(study_memory.rows()))
-meta_rounds.main()
 print_table("The first run", first_run.rows())
