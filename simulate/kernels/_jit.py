@@ -15,7 +15,7 @@ __all__ = ["Array", "Compiler", "aligned_zeros", "row_of"]
 # Reordered sums vectorise; unlike full fastmath, these flags let NaN and infinity through.
 _REORDER = {"reassoc", "contract", "nsz"}
 # Numba notices a change only in a kernel's own file. These others also decide its machine code.
-_TOOLS = {"_arrays", "_eigen", "_jit", "_lanes", "_networks", "_products", "_simd", "_turns"}
+_TOOLS = {"_arrays", "_eigen", "_jit", "_lanes", "_networks", "_products", "_simd", "_turns", "table"}
 _FILES = [file for file in sorted(Path(__file__).parent.glob("*.py")) if file.stem in _TOOLS]
 _EDITION = zlib.crc32(b"".join(file.read_bytes() for file in _FILES))
 

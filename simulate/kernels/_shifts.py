@@ -13,11 +13,8 @@ from ._jit import called, inlined
 from ._lanes import REGISTER, absolute, if_less, read, register_of, write
 from ._threads import parallel_heavy
 from ._turns import turns
+from .table import CLASS_SLACK, GRAM_ROUNDING
 
-# Inner products of float32 updates are no surer than this share of their size.
-_ROUNDING = 1e-5
-# The classes' directions sum to zero, so their products need this share on the diagonal to be inverted.
-_SLACK = 1e-4
 # A difference below this share of its terms is rounding, and must not pass for a direction.
 _CANCELLED = 1e-14
 
@@ -89,8 +86,8 @@ def _noise(among: Array, near: Array, share: Any, n: int, system: Array, inverse
         for j in range(n):
             write(row(system, i), j, read(row(among, i), j))
             write(row(inverse, i), j, register_of(i == j))
-    typical, least = _median(spare, near, n), _ROUNDING * total * share
-    floor = _ROUNDING * if_less(typical, least, least, typical)
+    typical, least = _median(spare, near, n), GRAM_ROUNDING * total * share
+    floor = GRAM_ROUNDING * if_less(typical, least, least, typical)
     _factor(system, n, if_less(0.0, floor, floor, 1.0), spare)
     for i in range(n):
         for j in range(0, i, 4):
@@ -194,7 +191,7 @@ def class_shifts(
         _negated_product(turned, against, classes, n, classes, small)
         for c in range(classes):
             trace += read(row(small, c), c)
-        _solve(small, classes, if_less(0.0, trace, trace * (_SLACK / classes), 1.0), turned, n, spare)
+        _solve(small, classes, if_less(0.0, trace, trace * (CLASS_SLACK / classes), 1.0), turned, n, spare)
         _negated_product(against, turned, n, classes, n, system)
         for i in range(n):
             for lane in range(REGISTER if first + REGISTER < batch else batch - first):

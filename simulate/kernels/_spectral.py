@@ -8,9 +8,8 @@ from ._jit import as_written, inlined
 from ._lanes import keep_small
 from ._threads import parallel_heavy
 from ._turns import turns
+from .table import TIE
 
-# Values closer than this share are tied.
-_TIE = 1e-9
 _WITNESSES = 1024
 
 
@@ -46,11 +45,11 @@ def filtered_shares(team: Array, grams: Array, f: int, out: Array) -> None:
         load_round(grams, g, gram)
         for i in range(n):
             weights[i], best[i] = 1.0, 1 / n
-        while total > (n - 2 * f) * (1 + _TIE):
+        while total > (n - 2 * f) * (1 + TIE):
             for i in range(n):
                 shares[i] = weights[i] / total
             value = principal(gram, shares, along, work)
-            if value < least * (1 - _TIE):
+            if value < least * (1 - TIE):
                 least = value
                 for i in range(n):
                     best[i] = shares[i]
@@ -63,7 +62,7 @@ def filtered_shares(team: Array, grams: Array, f: int, out: Array) -> None:
             total = 0.0
             for i in range(n):
                 left = 1 - along[i] / furthest
-                weights[i] *= left if left > _TIE else 0.0
+                weights[i] *= left if left > TIE else 0.0
                 total += weights[i]
 
 
@@ -89,7 +88,7 @@ def _tightest_one(grams: Array, g: int, f: int, best: Array) -> None:
     load_round(grams, g, gram)
     for i in range(n):
         shares[i] = best[i]
-    bound = principal(gram, shares, along, work) * (1 + 4 * _TIE)
+    bound = principal(gram, shares, along, work) * (1 + 4 * TIE)
     # A row holds each update's projection, then their sum, then the sum of their squares.
     witnesses, order, known = np.empty((_WITNESSES, n + 2)), np.arange(0, _WITNESSES), 0
     dropped, more = np.arange(kept, n), bound > 0
@@ -111,7 +110,7 @@ def _tightest_one(grams: Array, g: int, f: int, best: Array) -> None:
                 shares[i] = 0.0
             value = principal(gram, shares, along, work)
             if value < bound:
-                bound = value * (1 - _TIE)
+                bound = value * (1 - TIE)
                 for i in range(n):
                     best[i] = shares[i]
             known = min(known + 1, _WITNESSES)
