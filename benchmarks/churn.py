@@ -1,5 +1,6 @@
 """Whether a Flower server's memory and time stay flat while its nodes come and go, and what new ids gain."""
 
+import argparse
 import logging
 import tempfile
 import time
@@ -15,7 +16,7 @@ from measure import print_table
 from byzgame.simulate import Server
 from byzgame.study.flower import RobustStrategy
 
-NODES, REPLACED, ROUNDS, BLOCK, COORDINATES = 100, 10, 5_000, 1_000, 100
+NODES, REPLACED, COORDINATES = 100, 10, 100
 RULES = (
     "history_filter",
     "deskew(history_filter)",
@@ -30,39 +31,61 @@ class ChangingNodes:
 
     def __init__(self):
         self.random, self.ids, self.newest = np.random.default_rng(0), np.arange(NODES), NODES
+        # Packing a reply costs more than the server's work on it, so the nodes draw from a stock.
+        stock = self.random.normal(size=(20 * NODES, COORDINATES)).astype(np.float32)
+        self.stock = [RecordDict({"arrays": ArrayRecord({"w": Array(weights)})}) for weights in stock]
 
     def get_node_ids(self):
         return self.ids.tolist()
 
-    def send_and_receive(self, messages, timeout=None):
-        if not messages:
-            return []
-        updates = self.random.normal(1, 1, (NODES, COORDINATES)).astype(np.float32) / 100
-        weights = messages[0].content["arrays"]["w"].numpy() - updates
+    def change(self):
         self.ids[self.random.choice(NODES, REPLACED, replace=False)] = self.newest + np.arange(REPLACED)
         self.newest += REPLACED
-        contents = (RecordDict({"arrays": ArrayRecord({"w": Array(own)})}) for own in weights)
-        return [Message(content, reply_to=each) for content, each in zip(contents, messages, strict=True)]
+
+    def send_and_receive(self, messages, timeout=None):
+        if messages:
+            self.change()
+        drawn = self.random.choice(len(self.stock), len(messages), replace=False)
+        return [
+            Message(self.stock[place], reply_to=each) for place, each in zip(drawn, messages, strict=True)
+        ]
 
 
-def long_run(folder):
-    """With the state saved and the log written after every round."""
-    rows, state, last = [], folder / "server.safetensors", [time.process_time()]
+class Gauge:
+    """Prints what the server holds, and what a round has cost, after each fifth of the rounds."""
 
-    def measure(round, _):
-        if round % BLOCK == 0:
-            seconds, last[0] = time.process_time() - last[0], time.process_time()
-            rows.append(
-                {"rounds": f"to {round:,}", "processor time for a round": f"{1000 * seconds / BLOCK:.1f} ms"}
+    def __init__(self, rounds, state):
+        self.block, self.state, self.since = rounds // 5, state, time.process_time()
+
+    def __call__(self, round, _=None):
+        if round % self.block == 0:
+            seconds, memory = time.process_time() - self.since, psutil.Process().memory_info().rss
+            clients, size = len(Server.load(self.state).state_dict()["clients"]), self.state.stat().st_size
+            print(
+                f"to round {round:,}: {1000 * seconds / self.block:.1f} ms of processor time a round, "
+                f"{memory / 1e6:.0f} MB, {clients} clients remembered in {size / 1e6:.1f} MB",
+                flush=True,
             )
-            rows[-1]["memory of the process"] = f"{psutil.Process().memory_info().rss / 1e6:.0f} MB"
-            rows[-1]["clients remembered"] = len(Server.load(state).state_dict()["clients"])
-            rows[-1]["state file"] = f"{state.stat().st_size / 1e6:.1f} MB"
+            self.since = time.process_time()
 
-    strategy = RobustStrategy("history_filter", f=10, state=folder, on_round=measure, fraction_evaluate=0.0)
+
+def in_flower(folder, rounds):
+    """With the state saved and the log written after every round."""
+    gauge = Gauge(rounds, folder / "server.safetensors")
+    strategy = RobustStrategy("history_filter", f=10, state=folder, on_round=gauge, fraction_evaluate=0.0)
     with mock.patch.multiple(TaskIdentity, _task_id=1, _run_id=1, _node_id=1):
-        strategy.start(ChangingNodes(), ArrayRecord({"w": Array(np.zeros(COORDINATES, np.float32))}), ROUNDS)
-    return rows
+        strategy.start(ChangingNodes(), ArrayRecord({"w": Array(np.zeros(COORDINATES, np.float32))}), rounds)
+
+
+def alone(folder, rounds):
+    """A `Server` that is saved only to be measured."""
+    server, nodes, gauge = Server("history_filter", f=10), ChangingNodes(), Gauge(rounds, folder / "server")
+    for round in range(1, rounds + 1):
+        server.aggregate(nodes.random.normal(size=(NODES, COORDINATES)), clients=nodes.ids)
+        nodes.change()
+        if round % gauge.block == 0:
+            server.save(gauge.state)
+        gauge(round)
 
 
 def bias_let_through(rule, bias, renewed, remembers=True):
@@ -95,6 +118,12 @@ def new_ids():
 if __name__ == "__main__":
     for name in ("flwr", "byzgame"):
         logging.getLogger(name).setLevel(logging.ERROR)
-    print_table("The bias that gets through", list(new_ids()))
-    with tempfile.TemporaryDirectory() as scratch:
-        print_table(f"{REPLACED} of {NODES} nodes are replaced in each round", long_run(Path(scratch)))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=("bias", "server", "flower"))
+    parser.add_argument("--rounds", type=int, default=5_000)
+    options = parser.parse_args()
+    if options.what == "bias":
+        print_table("The bias that gets through", list(new_ids()))
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            (alone if options.what == "server" else in_flower)(Path(scratch), options.rounds)

@@ -15,7 +15,10 @@ FLAG_SEPARATOR = " + "
 def audit_log(log: pd.DataFrame, last: int | None = None) -> Audit:
     """Of all its rounds, or of the `last` so many. A node goes by its name, if it has one."""
     if missing := [name for name in COLUMNS if name not in log.columns]:
-        raise ValueError(f"this is not a table that RobustStrategy wrote: it lacks the column {missing[0]!r}")
+        raise ValueError(
+            f"the table lacks the column {missing[0]!r}. Give it as RobustStrategy wrote it: with commas, "
+            "and with the header in the first line."
+        )
     log = log.reset_index(drop=True)
     # The server may be writing the last row just now.
     log = log.iloc[:-1] if len(log) and pd.isna(log["format"].iloc[-1]) else log
@@ -26,7 +29,13 @@ def audit_log(log: pd.DataFrame, last: int | None = None) -> Audit:
         raise ValueError("the table comes from a newer byzgame. Upgrade to read it.")
     rounds = pd.DataFrame({name: _numbers(log, name) for name in NUMBERS})
     rounds.insert(0, "round", _numbers(log, "round", required=True).astype(int))
-    rounds.insert(1, "client", log["name"].astype(object).fillna(log["node"].astype(str)).map(str))
+    clients = log["name"].astype(object).fillna(nodes := log["node"].map(str)).map(str).str.strip()
+    if (mangled := log["name"].isna() & ~nodes.str.fullmatch(r"\s*\d+\s*")).any():
+        raise ValueError(
+            f"the table has {nodes[mangled].iloc[0][:40]!r} for a node's id. A spreadsheet rounds long ids, "
+            "so give the file as the server wrote it."
+        )
+    rounds.insert(1, "client", clients)
     # Flower counts from 1 again in a run that keeps no state, so rounds are told apart by their order.
     turn = (rounds["round"].diff() != 0).cumsum()
     weights = rounds["weight"]

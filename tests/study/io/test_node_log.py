@@ -50,6 +50,7 @@ def test_a_row_that_a_kill_cut_short_is_passed_over_and_then_removed(log, byzgam
     [
         (",1\n", ",2\n", "newer byzgame"),
         ("0.6", "much", "row 1 of the table has 'much' for its weight"),
+        (str(2**63 + 2), "9.22337E+18", "A spreadsheet rounds long ids"),
         ("reversed", "odd", "unknown flag 'odd'"),
         ("weight", "share", "lacks the column 'weight'"),
     ],
